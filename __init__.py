@@ -1,0 +1,1 @@
+"""Train one lung-disease classifier across hospitals while every scan stays where it is."""

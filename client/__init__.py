@@ -1,0 +1,1 @@
+"""A hospital: its case list, scans, features and the ClientApp."""

@@ -1,0 +1,1 @@
+"""What both sides know: the study, stored formats, methods and standardisation."""

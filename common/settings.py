@@ -1,0 +1,46 @@
+"""Tables of settings that refuse what they do not know."""
+
+from difflib import get_close_matches
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from .errors import FedlungError
+
+
+class Settings(BaseModel):
+    """An immutable table in which a misspelt key is an error that suggests the right one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict):
+            known = list(cls.model_fields)
+            if unknown := [key for key in table if key not in known]:
+                raise ValueError(" ".join(unknown_name("key", key, known) for key in unknown))
+        return table
+
+    @classmethod
+    def checked(cls, table: Any, source: object) -> Self:
+        """Validate `table`, naming `source` and every problem in one error."""
+        try:
+            return cls.model_validate(table)
+        except ValidationError as error:
+            lines = []
+            for problem in error.errors():
+                place = ".".join(map(str, problem["loc"]))
+                text = problem["msg"].removeprefix("Value error, ")
+                if problem["type"] not in ("value_error", "missing"):
+                    text += f", not {problem['input']!r}"
+                lines.append(f"{source}: {place}: {text}" if place else f"{source}: {text}")
+            raise FedlungError("\n".join(lines)) from None
+
+
+def unknown_name(kind: str, name: object, known: list[str]) -> str:
+    """Say that `name` is no known `kind`, with the nearest name or else the choices."""
+    by_folded = {choice.casefold(): choice for choice in known}
+    if close := get_close_matches(str(name).casefold(), by_folded, n=1):
+        return f"unknown {kind} '{name}'. Did you mean '{by_folded[close[0]]}'?"
+    return f"unknown {kind} '{name}'. The choices are {', '.join(known)}."

@@ -1,0 +1,1 @@
+"""The coordinator: federation, selection, evaluation, report and the ServerApp."""
