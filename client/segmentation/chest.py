@@ -1,0 +1,50 @@
+"""The body, and the air inside it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .morphology import Box, Mask, between, bounding_box, dilated, eroded, largest
+
+AERATED = -400  # HU; half-way from lung to soft tissue
+ADULT_SECTION = 60_000  # mm²
+
+
+@dataclass(frozen=True)
+class Chest:
+    """The box around a body's air, with axes that run to the head, the back and the left."""
+
+    box: Box
+    values: NDArray[np.int16]
+    air: Mask
+    spacing: list[float]
+    midline: float  # the column of the box through the middle of the body
+    section: float  # voxels in a typical axial slice of the body
+
+    @property
+    def scale(self) -> float:
+        """The body's size against an adult's."""
+        return min(math.sqrt(self.section * math.prod(self.spacing[1:]) / ADULT_SECTION), 1)
+
+
+def find_chest(values: NDArray[np.int16], spacing: list[float]) -> Chest | None:
+    # The table's shell, blankets and tubes are too thin to survive an opening.
+    axial = (1, 2)
+    tissue = dilated(largest(eroded(values >= AERATED, axial)), axial)
+    # Front to back rather than a flood from outside: a narrow field of view cuts lungs open.
+    body = between(tissue, axis=1)
+    air = body & (values < AERATED)
+    if not air.any():
+        return None
+    box = bounding_box(air, margin=3)
+    sections, columns = body[box[0]].sum((1, 2)), body[box[0]].sum((0, 1))
+    return Chest(
+        box,
+        values[box],
+        air[box],
+        spacing,
+        midline=float(np.average(np.arange(len(columns)), weights=columns)) - box[2].start,
+        section=float(np.median(sections[sections > 0])),
+    )

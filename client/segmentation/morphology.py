@@ -1,0 +1,105 @@
+"""SimpleITK's morphology on numpy arrays, whose axes are (z, y, x) and whose spacing is in mm."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+Box = tuple[slice, ...]
+
+
+def components(mask: Mask) -> NDArray[np.uint32]:
+    """Number the face-connected pieces from 1."""
+    return sitk.GetArrayFromImage(sitk.ConnectedComponent(_image(mask)))
+
+
+def axial_components(mask: Mask) -> NDArray[np.uint32]:
+    """Number the pieces of each axial slice, with no number used in two slices."""
+    spaced = np.zeros((2 * len(mask), *mask.shape[1:]), bool)
+    spaced[::2] = mask
+    return components(spaced)[::2]
+
+
+def sizes(labels: NDArray[np.unsignedinteger]) -> NDArray[np.intp]:
+    """The voxels of each label; the background counts as none."""
+    return np.bincount(labels[labels > 0], minlength=int(labels.max()) + 1)
+
+
+def largest(mask: Mask) -> Mask:
+    labels = components(mask)
+    return mask & (labels == sizes(labels).argmax())
+
+
+def connected(mask: Mask, seeds: Mask) -> Mask:
+    """The pieces of `mask` that hold a seed."""
+    labels = components(mask)
+    return np.isin(labels, np.unique(labels[seeds & mask]))
+
+
+def dilated(mask: Mask, axes: Sequence[int] = (0, 1, 2)) -> Mask:
+    """Add the face neighbours along `axes`."""
+    grown = mask.copy()
+    for axis in axes:
+        source, target = np.moveaxis(mask, axis, 0), np.moveaxis(grown, axis, 0)
+        target[1:] |= source[:-1]
+        target[:-1] |= source[1:]
+    return grown
+
+
+def eroded(mask: Mask, axes: Sequence[int] = (0, 1, 2)) -> Mask:
+    return ~dilated(~mask, axes)
+
+
+def closed(mask: Mask, radius: float, spacing: Sequence[float]) -> Mask:
+    """Fill whatever a ball of `radius` cannot reach from outside."""
+    margins = [int(radius / step) + 2 for step in spacing]
+    padded = np.pad(mask, [(margin, margin) for margin in margins])
+    reach = _distance(padded, spacing) > radius
+    inner = tuple(slice(margin, -margin) for margin in margins)
+    return mask | (_distance(reach, spacing) > radius)[inner]
+
+
+def local_share(mask: Mask, sigma: float, spacing: Sequence[float]) -> NDArray[np.float32]:
+    """How much of each voxel's Gaussian neighbourhood lies in `mask`."""
+    image = _image(mask.astype(np.float32), spacing)
+    return sitk.GetArrayFromImage(sitk.SmoothingRecursiveGaussian(image, sigma))
+
+
+def flooded(relief: NDArray[np.int16], markers: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Give each voxel to the marker that reaches it first as the water rises."""
+    return sitk.GetArrayFromImage(
+        sitk.MorphologicalWatershedFromMarkers(
+            _image(relief), _image(markers), markWatershedLine=False
+        )
+    )
+
+
+def between(mask: Mask, axis: int) -> Mask:
+    """Everything from the first voxel of `mask` to the last, on each line along `axis`."""
+    after = np.logical_or.accumulate(mask, axis)
+    return after & np.flip(np.logical_or.accumulate(np.flip(mask, axis), axis), axis)
+
+
+def bounding_box(mask: Mask, margin: int = 0) -> Box:
+    """The box around a mask that is not empty."""
+    box = []
+    for others in ((1, 2), (0, 2), (0, 1)):
+        filled = np.flatnonzero(mask.any(others))
+        box.append(slice(max(int(filled[0]) - margin, 0), int(filled[-1]) + margin + 1))
+    return tuple(box)
+
+
+def _distance(mask: Mask, spacing: Sequence[float]) -> NDArray[np.float32]:
+    return sitk.GetArrayFromImage(
+        sitk.SignedMaurerDistanceMap(
+            _image(mask, spacing), squaredDistance=False, useImageSpacing=True
+        )
+    )
+
+
+def _image(array: NDArray, spacing: Sequence[float] = (1, 1, 1)) -> sitk.Image:
+    image = sitk.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array)
+    image.SetSpacing([float(step) for step in reversed(spacing)])
+    return image

@@ -1,0 +1,116 @@
+"""One synthetic patient, with a disease, as one scanner shows them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from ...client.segmentation import LEFT, RIGHT
+from ...common.errors import FedlungError
+from ...common.settings import unknown_name
+from .anatomy import (
+    AIR,
+    FIELD,
+    SOFT_TISSUE,
+    Space,
+    Volume,
+    airway_depth,
+    draw_chest,
+    paint,
+    vessel_cover,
+)
+
+
+@dataclass(frozen=True)
+class Opacities:
+    """The ranges from which a class draws its patches; lengths are an adult's."""
+
+    count: tuple[int, int]
+    radius: tuple[float, float]  # mm
+    density: tuple[float, float]  # HU
+    edge: float  # mm over which a patch fades
+
+
+# The ranges overlap, and healthy lungs have small scars, so that no class is trivial to tell.
+OPACITIES = {
+    "normal": Opacities((0, 2), (4, 11), (-650, -100), 6),
+    "ground-glass": Opacities((3, 8), (14, 32), (-680, -420), 12),
+    "consolidation": Opacities((1, 4), (12, 30), (-200, 40), 5),
+}
+CLASSES = tuple(OPACITIES)
+MOTTLE = 14.0  # mm; the grain of uneven density
+
+
+@dataclass(frozen=True)
+class Scanner:
+    noise: float = 20.0  # HU, the standard deviation
+    kernel: float = 0.6  # pixels; the Gaussian's sigma, where small is sharp
+
+
+@dataclass(frozen=True)
+class Phantom:
+    image: sitk.Image  # int16, in Hounsfield units
+    lungs: sitk.Image  # uint8: 1 is right and 2 is left, opacities included
+
+
+def chest_phantom(
+    label: str = "normal",
+    *,
+    size: tuple[int, int, int] = (128, 96, 72),
+    stature: float = 1.0,
+    scanner: Scanner | None = None,
+    seed: int | np.random.SeedSequence = 0,
+) -> Phantom:
+    """A synthetic CT of `size` voxels (x, y, z), and its true lungs.
+
+    The field of view is 340 x 260 x 280 mm times `stature`, which scales the whole patient.
+    """
+    if label not in OPACITIES:
+        raise FedlungError(unknown_name("class", label, list(CLASSES)))
+    scanner = scanner or Scanner()
+    rng = np.random.default_rng(seed)
+    space = Space(size[::-1])
+    values, depth = draw_chest(space, rng)
+    paint(values, space.cover(depth), _lung_density(space, depth, OPACITIES[label], rng))
+    airways = airway_depth(space)
+    paint(values, space.cover(airways + 2), SOFT_TISSUE)
+    paint(values, space.cover(airways), AIR)
+    sides = np.where(space.axes[2] < 0, RIGHT, LEFT).astype(np.uint8)
+    lungs = sides * ((depth > 0) & (airways < -2))
+
+    kernel = (0.4, scanner.kernel, scanner.kernel)
+    noise = ndimage.gaussian_filter(rng.standard_normal(space.shape, np.float32), kernel)
+    values = ndimage.gaussian_filter(values, kernel) + noise * (scanner.noise / noise.std())
+    images = [sitk.GetImageFromArray(array) for array in (np.rint(values).astype(np.int16), lungs)]
+    for image in images:
+        image.SetSpacing((stature * space.steps[::-1]).tolist())
+    return Phantom(*images)
+
+
+def _lung_density(
+    space: Space, depth: Volume, opacities: Opacities, rng: np.random.Generator
+) -> Volume:
+    mottle = _mottle(space, rng)
+    # The breath held sets the density, and gravity adds to it towards the back.
+    density = rng.uniform(-880, -800) + rng.uniform(0.1, 0.4) * space.axes[1]
+    density = density + rng.uniform(8, 20) * mottle
+    peripheral = np.argwhere(((depth > 8) & (depth < 25))[::2, ::2, ::2]) * 2
+    for _ in range(rng.integers(*opacities.count, endpoint=True)):
+        centre = (rng.choice(peripheral) + 0.5) * space.steps - np.divide(FIELD, 2)
+        radii = rng.uniform(*opacities.radius) * rng.uniform(0.8, 1.25, 3)
+        inside = space.depth(centre, radii) + 3 * mottle
+        cover = np.clip(inside / opacities.edge + 0.5, 0, 1)
+        paint(density, cover, rng.uniform(*opacities.density))
+    paint(density, vessel_cover(space, rng), SOFT_TISSUE)
+    return density
+
+
+def _mottle(space: Space, rng: np.random.Generator) -> Volume:
+    """Smooth noise of about unit size: a coarse lattice, interpolated one axis at a time."""
+    field = rng.standard_normal([round(length / MOTTLE) for length in FIELD], np.float32)
+    for count in space.shape:
+        knots = np.linspace(0, count - 1, len(field))
+        weights = np.maximum(1 - abs(np.arange(count) - knots[:, None]) / knots[1], 0)
+        field = np.einsum("kab,kn->abn", field, weights.astype(np.float32))
+    return 1.8 * field
