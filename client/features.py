@@ -1,0 +1,67 @@
+"""A cohort's scans become features: on every core, within memory, and each only once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..common.errors import FedlungError
+from ..common.progress import progress
+from .cache import Measured
+
+if TYPE_CHECKING:
+    from ..common.extraction import Extraction
+
+__all__ = ["Measured", "ScanSource", "extract_cohort"]
+
+
+@dataclass(frozen=True)
+class ScanSource:
+    """Where a case's scan and mask are. Without a mask, the lungs are segmented."""
+
+    scan: Path
+    mask: Path | None = None
+    series: str | None = None  # which series, in a DICOM folder that holds several
+    structure: str | None = None  # which structure, in a mask that holds several
+
+
+def extract_cohort(
+    sources: Sequence[ScanSource],
+    settings: Extraction,
+    *,
+    title: str = "Extracting",
+    workers: int | None = None,
+    memory_gb: float | None = None,
+    admit: Callable[[int, dict[str, str | float]], bool] | None = None,
+) -> list[Measured | FedlungError]:
+    """Each source's features, or the error that names its file and cause, in order.
+
+    `workers` is the number of cores to use and `memory_gb` the budget for the cases in flight;
+    both default to what is available. `admit(index, acquisition)` is the study's inclusion rule,
+    called from any thread: a case that it refuses comes back without features.
+    """
+    if workers is not None and workers < 1:
+        raise FedlungError(f"workers must be at least 1, not {workers}.")
+    if memory_gb is not None and not 0 < memory_gb < float("inf"):
+        raise FedlungError(f"memory_gb must be a positive number, not {memory_gb}.")
+    if not sources:
+        return []
+    # Imported here so that a study of ready-made tables never loads SimpleITK.
+    from .measuring import Extractor
+
+    extractor = Extractor(settings, len(sources), workers, memory_gb, admit)
+    pool = ThreadPoolExecutor(extractor.cores, thread_name_prefix="fedlung-case")
+    try:
+        with progress(title, len(sources)) as advance:
+            cases = [pool.submit(extractor.outcome, *case) for case in enumerate(sources)]
+            for case in as_completed(cases):
+                case.result()  # an interruption in a worker ends the run
+                advance()
+    finally:
+        # After Ctrl-C nobody waits for the cases in flight; they end with their current stage.
+        extractor.stopped.set()
+        pool.shutdown(wait=False, cancel_futures=True)
+    return [case.result() for case in cases]
