@@ -1,0 +1,59 @@
+"""The column names that a recipe gives, in pyradiomics' order."""
+
+from itertools import product
+
+from ...common.extraction import Extraction, ImageKind
+from ...common.feature_catalogue import SHAPE_CLASSES
+from ...common.parameter_files import FIXED
+
+
+def wavelet_axes(settings: Extraction, dimension: int) -> str:
+    """The axes that the wavelet runs along, in the order of a sub-band's letters."""
+    return "xyz"[:dimension].replace(settings.slice_axis, "")
+
+
+def sub_bands(settings: Extraction, dimension: int) -> dict[str, tuple[int, str]]:
+    """Each sub-band's name, with its level and its letters."""
+    low, *details = map("".join, product("LH", repeat=len(wavelet_axes(settings, dimension))))
+    levels = range(1, settings.wavelet_levels + 1)
+    return {
+        f"wavelet{level if level > 1 else ''}-{letters}": (level, letters)
+        for level, letters in [*product(levels, details), (levels[-1], low)]
+    }
+
+
+def image_names(kind: ImageKind, settings: Extraction, dimension: int) -> list[str]:
+    """The images of one kind, given the settings for that kind."""
+    match kind:
+        case "wavelet":
+            return list(sub_bands(settings, dimension))
+        case "log":
+            return [f"log-sigma-{sigma}-mm-3D".replace(".", "-") for sigma in settings.log_sigmas]
+        case "lbp2d":
+            return ["lbp-2D"]
+        case "lbp3d":
+            own = settings.pyradiomics
+            given = FIXED | own.get("setting", {}) | own.get("imageType", {}).get("LBP3D", {})
+            return [*(f"lbp-3D-m{n + 1}" for n in range(given["lbp3DLevels"])), "lbp-3D-k"]
+        case _:
+            return [kind]
+
+
+def shape_classes(settings: Extraction, dimension: int) -> list[str]:
+    """The chosen shape classes that apply to a scan of this dimension."""
+    applies = {"shape": dimension == 3, "shape2D": dimension == 2 or settings.slice_axis != "none"}
+    return [name for name in SHAPE_CLASSES if applies[name] and name in settings.chosen_features()]
+
+
+def feature_names(settings: Extraction, dimension: int = 3) -> list[str]:
+    """The keys of `extract_features` for a volume, or for a picture if `dimension` is 2."""
+    chosen = settings.chosen_features()
+    groups = [("original", family) for family in shape_classes(settings, dimension)]
+    groups += [
+        (image, family)
+        for kind in settings.images
+        for image in image_names(kind, settings.for_image(kind), dimension)
+        for family in chosen
+        if family not in SHAPE_CLASSES
+    ]
+    return [f"{image}_{family}_{name}" for image, family in groups for name in chosen[family]]
