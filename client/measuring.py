@@ -66,8 +66,8 @@ class Extractor:
         return FedlungError(cause if named else f"{source.scan}: {cause}")
 
     def _measured(self, index: int, source: ScanSource) -> Measured:
-        scan_files = _files(source.scan, source.series)
-        mask_files = _files(source.mask) if source.mask else []
+        scan_files = source_files(source.scan, source.series)
+        mask_files = source_files(source.mask) if source.mask else []
         stamps = _stamps(scan_files + mask_files)
         key = cache_key(
             {
@@ -116,12 +116,6 @@ class Extractor:
     def _stop_if_asked(self) -> None:
         if self.stopped.is_set():
             raise CancelledError
-
-
-def _files(path: Path, series: str | None = None) -> list[Path]:
-    if not path.exists():
-        raise FedlungError(f"{path}: there is no such file or folder. Check the path.")
-    return source_files(path, series)
 
 
 def _stamps(files: Sequence[Path]) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .morphology import Box, Mask, between, bounding_box, dilated, eroded, largest
+from .morphology import AXIAL, Box, Mask, between, bounding_box, dilated, eroded, largest
 
 AERATED = -400  # HU; half-way from lung to soft tissue
 ADULT_SECTION = 60_000  # mm²
@@ -31,8 +31,7 @@ class Chest:
 
 def find_chest(values: NDArray[np.int16], spacing: list[float]) -> Chest | None:
     # The table's shell, blankets and tubes are too thin to survive an opening.
-    axial = (1, 2)
-    tissue = dilated(largest(eroded(values >= AERATED, axial)), axial)
+    tissue = dilated(largest(eroded(values >= AERATED, AXIAL)), AXIAL)
     # Front to back rather than a flood from outside: a narrow field of view cuts lungs open.
     body = between(tissue, axis=1)
     air = body & (values < AERATED)

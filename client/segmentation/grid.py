@@ -6,7 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from .morphology import Mask, bounding_box, dilated, eroded
+from .morphology import bounding_box, dilated, eroded
 
 COARSE_STEP = 2.5  # mm; keeps the trachea apart from the lungs
 FEWEST_ACROSS = 100  # voxels; a child's small field of view gets a finer step
@@ -31,16 +31,15 @@ class CoarseGrid:
         self.spacing: list[float] = np.round(steps * self._block, 3).tolist()
         self.values = self._averaged()
 
-    def refined(self, labels: NDArray[np.uint8], dense: Mask, threshold: float) -> sitk.Image:
-        """`labels` on the scan's grid, with the edge redrawn where the scan crosses `threshold`.
-
-        `dense` is the part of the labels that belongs to them whatever its value.
-        """
+    def refined(self, labels: NDArray[np.uint8], threshold: float) -> sitk.Image:
+        """`labels` on the scan's grid, with the edge redrawn where the scan crosses `threshold`."""
         split = np.flatnonzero(self._block > 1).tolist()
-        certain = eroded(labels > 0, split) | dense
+        dense = self.values >= threshold
+        # Dense blocks within the labels, and air beside them, were decided on purpose.
+        certain = eroded(labels > 0, split) | (dense & (labels > 0))
         near = labels.copy()
         for label in np.unique(labels[labels > 0]):
-            near[dilated(labels == label, split) & (labels == 0)] = label
+            near[dilated(labels == label, split) & dense & (labels == 0)] = label
         fine = np.zeros(self._image.GetSize()[::-1], np.uint8)
         upright = self._upright(fine)
         depth, rows, columns = (

@@ -8,7 +8,7 @@ from ...common.errors import FedlungError
 from .airways import central_airways
 from .chest import AERATED, Chest, find_chest
 from .grid import CoarseGrid
-from .morphology import Mask, bounding_box, closed, components, flooded, local_share, sizes
+from .morphology import Mask, bounding_box, closed, components, eroded, flooded, local_share, sizes
 from .pleura import costal_opacities
 
 VERSION = 1  # raise it whenever a mask can change: cached features depend on it
@@ -18,8 +18,11 @@ FEWEST_VOXELS = 4  # along each axis; smoothing needs them
 # Lengths are an adult's, and shrink with the body.
 CORE_SIGMA = 6.0  # mm; wide enough that the trachea and thin bridges have no core
 CORE_SHARE = 0.75  # of a core voxel's neighbourhood is aerated
+SHEET = 150  # HU above the slices on either side
 VESSEL_RADIUS = 6.0  # mm; closes over vessels, but not over the hilum
 SMALLEST_CORE = 0.02  # of the largest
+BASE = 5  # percent of the largest lung core's voxels; what is centred below them is bowel
+JUNCTION = 40  # mm either side of the midline, where the lungs can touch
 GAS = -950  # HU; three quarters of a bubble's inside lie below this, and of no lung's
 SMALLEST_LUNGS = 0.05  # of the body's cross-section, where they are widest
 
@@ -44,23 +47,26 @@ def segment_lungs(image: sitk.Image) -> sitk.Image:
         if (aerated == side).any():
             box = bounding_box(aerated == side, margin=2)
             lung = closed(aerated[box] == side, VESSEL_RADIUS * chest.scale, chest.spacing)
-            lung |= costal_opacities(lung, chest.values[box], chest.spacing, side == LEFT)
+            lung |= costal_opacities(lung, chest, box, side == LEFT)
             taken = np.isin(aerated[box], (RIGHT + LEFT - side, NEITHER))
             labels[chest.box][box][lung & ~taken] = side
-    return grid.refined(labels, (labels > 0) & (grid.values >= AERATED), AERATED)
+    return grid.refined(labels, AERATED)
 
 
 def _aerated_lungs(chest: Chest) -> NDArray[np.uint8]:
     """Share the air out between the two lungs and what is neither: airways and bowel gas."""
-    cores = local_share(chest.air, CORE_SIGMA * chest.scale, chest.spacing) > CORE_SHARE
-    pieces = components(cores)
+    pieces = components(_cores(chest))
     counts = sizes(pieces)
-    markers = np.zeros(cores.shape, np.uint8)
-    for number in np.flatnonzero(counts > SMALLEST_CORE * counts.max()):
-        core = (pieces == number) & chest.air
+    markers = np.zeros(pieces.shape, np.uint8)
+    base = None
+    for number in np.argsort(-counts)[: (counts > SMALLEST_CORE * counts.max()).sum()]:
+        core = pieces == number
         if np.percentile(chest.values[core], 75) < GAS:
             markers[core] = NEITHER
-        else:
+            continue
+        levels = np.nonzero(core)[0]
+        base = np.percentile(levels, BASE) if base is None else base
+        if levels.mean() >= base:
             _mark_sides(markers, core, chest)
     lungs = (markers == RIGHT) | (markers == LEFT)
     if not lungs.any():
@@ -72,6 +78,14 @@ def _aerated_lungs(chest: Chest) -> NDArray[np.uint8]:
     return flooded(relief, markers) * chest.air
 
 
+def _cores(chest: Chest) -> Mask:
+    """The air that lies well inside a lung or a bubble."""
+    cores = local_share(chest.air, CORE_SIGMA * chest.scale, chest.spacing) > CORE_SHARE
+    # In thick slices, the diaphragm between lung and stomach has gaps or is only a faint sheet.
+    cores[1:-1] &= np.diff(chest.values, 2, axis=0) > -2 * SHEET
+    return cores & eroded(chest.air)
+
+
 def _mark_sides(markers: NDArray[np.uint8], core: Mask, chest: Chest) -> None:
     """Give a core to its side, or to both where the lungs touch in front of the heart."""
     profile = core.sum((0, 1))
@@ -80,10 +94,12 @@ def _mark_sides(markers: NDArray[np.uint8], core: Mask, chest: Chest) -> None:
     if not 0.15 < on_left < 0.85:
         markers[core] = LEFT if on_left > 0.5 else RIGHT
         return
-    central = np.flatnonzero(abs(columns - chest.midline) < 0.15 * len(profile) + 1)
-    neck, gap = central[profile[central].argmin()], 0.08 * len(profile)
-    markers[core & (columns < neck - gap)] = RIGHT
-    markers[core & (columns > neck + gap)] = LEFT
+    reach = max(JUNCTION * chest.scale / chest.spacing[2], 1)
+    central = np.flatnonzero(abs(columns - chest.midline) < reach)
+    neck = central[profile[central].argmin()]
+    # The flood fills the gap, and meets at the junction line.
+    markers[core & (columns < neck - reach / 2)] = RIGHT
+    markers[core & (columns > neck + reach / 2)] = LEFT
 
 
 def _no_lungs(reason: str) -> FedlungError:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
 Box = tuple[slice, ...]
+AXIAL = (1, 2)  # the axes within a slice
 
 
 def components(mask: Mask) -> NDArray[np.uint32]:
@@ -64,7 +65,7 @@ def closed(mask: Mask, radius: float, spacing: Sequence[float]) -> Mask:
 def local_share(mask: Mask, sigma: float, spacing: Sequence[float]) -> NDArray[np.float32]:
     """How much of each voxel's Gaussian neighbourhood lies in `mask`."""
     image = _image(mask.astype(np.float32), spacing)
-    return sitk.GetArrayFromImage(sitk.SmoothingRecursiveGaussian(image, sigma))
+    return sitk.GetArrayFromImage(sitk.SmoothingRecursiveGaussian(image, [sigma] * 3))
 
 
 def flooded(relief: NDArray[np.int16], markers: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -1,56 +1,68 @@
 """Dense lung that a threshold gives to the chest wall."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
-from .morphology import Mask, components, dilated, eroded, sizes
+from .chest import Chest
+from .morphology import AXIAL, Box, Mask, axial_components, dilated, eroded, sizes
 
 HULL_SIDES = 48
-AXIAL = (1, 2)
-# The mouth of a dent faces somewhere; these bound the components of that unit vector.
-MOST_MEDIAL = 0.35
-MOST_DOWNWARD = 0.5
-ENCLOSED = 0.15  # a dent with less of its surface open than this is a hole
+# Bounds on the unit vector along which a dent opens.
+MOST_MEDIAL = 0.4
+MOST_FORWARD = 0.3  # unless there is lung beneath: the diaphragm's dome also opens forward
+CROOKED = 2.0  # pixels; a mouth that strays this far from a line is two mouths
+RIB_CURVE = 65.0  # mm; the radius of an adult's chest wall, between its flank and its back
 BONE = 200  # HU
 MOST_BONE = 0.1  # of a dent
 
 
-def costal_opacities(
-    lung: Mask, values: NDArray[np.int16], spacing: Sequence[float], left: bool
-) -> Mask:
-    """The holes in one lung, and the dents in its side that faces the ribs.
+def costal_opacities(lung: Mask, chest: Chest, box: Box, left: bool) -> Mask:
+    """The holes in the lung within `box`, and the dents in its side that faces the ribs.
 
     A healthy lung is convex there. Its own hollows face the mediastinum and the diaphragm.
     """
     hull = _axial_hull(lung)
-    # The opening parts neighbouring dents, which a film along the pleura would join.
-    dents = components(dilated(eroded(hull & ~lung, AXIAL), AXIAL))
-    counts = sizes(dents)
-    facing = np.zeros((3, len(counts)))
-    mouth, wall = np.zeros((2, len(counts)))
-    inside = np.nonzero(dents)
-    numbers = dents[inside]
-    near_lung = np.pad(dilated(lung, AXIAL), 1)
-    outside = np.pad(dents == 0, 1, constant_values=True)
-    for axis in range(3):
-        face = np.prod(spacing) / spacing[axis]
-        for step in (-1, 1):
-            beside = tuple(index + 1 + step * (axis == at) for at, index in enumerate(inside))
-            covered, open_ = (
-                face * np.bincount(numbers, outside[beside] & kind, len(counts))
-                for kind in (near_lung[beside], ~near_lung[beside])
-            )
-            facing[axis] -= step * covered
-            wall += covered
-            mouth += open_
-    upward, _, leftward = facing / np.maximum(np.linalg.norm(facing, axis=0), 1e-9)
-    costal = ((-leftward if left else leftward) < MOST_MEDIAL) & (-upward < MOST_DOWNWARD)
-    bone = np.bincount(numbers, values[inside] > BONE, len(counts)) > MOST_BONE * counts
-    kept = (mouth < ENCLOSED * (mouth + wall)) | (costal & ~bone)
-    kept[0] = False
-    return dilated(kept[dents], AXIAL) & hull
+    bone = chest.values[box] > BONE
+    over_lung = np.logical_or.accumulate(lung, axis=0)
+    # The erosion parts neighbouring dents, which a film along the pleura would join.
+    dents = axial_components(eroded(hull & ~lung, AXIAL))
+    rim = dilated(dilated(~hull, AXIAL), AXIAL)
+    rows, columns = np.indices(lung.shape[1:])
+    places = np.stack([rows * chest.spacing[1], columns * chest.spacing[2]], axis=-1)
+    pixel = max(chest.spacing[1:])
+    found, caps = np.zeros((2, *lung.shape), bool)
+    for level, numbers in enumerate(dents):
+        for number in np.flatnonzero(sizes(numbers)):
+            dent = numbers == number
+            supported = over_lung[level][dent].mean() > 0.5
+            mouth = places[dent & rim[level]]
+            if bone[level][dent].mean() > MOST_BONE:
+                continue
+            if len(mouth) < 2:
+                found[level] |= dent & supported
+                continue
+            middle = mouth.mean(0)
+            along, outward = np.linalg.svd(mouth - middle, full_matrices=False).Vh
+            outward *= np.sign(outward @ (middle - places[lung[level]].mean(0)))
+            back, leftward = outward
+            if (
+                np.ptp(mouth @ outward) < CROOKED * pixel
+                and (-leftward if left else leftward) < MOST_MEDIAL
+                and (supported or -back < MOST_FORWARD)
+            ):
+                found[level] |= dent
+                # The mouth lies a little inside the chord, and stops short of its ends.
+                chord = np.ptp(mouth @ along) + 3 * pixel
+                offsets = places - (middle + 1.5 * pixel * outward)
+                caps[level] |= _cap(offsets, outward, chord, RIB_CURVE * chest.scale)
+    return (dilated(found, AXIAL) & hull) | (caps & ~bone)
+
+
+def _cap(offsets: NDArray, outward: NDArray, chord: float, radius: float) -> Mask:
+    """What lies between a chord and the arc over it; `offsets` run from the chord's middle."""
+    radius = max(radius, 0.8 * chord)
+    centre = -outward * np.sqrt(radius**2 - chord**2 / 4)
+    return (offsets @ outward > -0.1 * chord) & (((offsets - centre) ** 2).sum(-1) < radius**2)
 
 
 def _axial_hull(mask: Mask) -> Mask:

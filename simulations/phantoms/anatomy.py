@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Volume = NDArray[np.float32]
+Volume = NDArray[np.floating]
 
 FIELD = (280.0, 260.0, 340.0)  # mm along z, y and x
 AIR, FAT, SOFT_TISSUE, BONE = -1000, -100, 40, 500  # HU
@@ -25,11 +25,11 @@ class Space:
 
     @property
     def axes(self) -> tuple[Volume, ...]:
-        centres = (
-            ((np.arange(count) - (count - 1) / 2) * step).astype(np.float32)
-            for count, step in zip(self.shape, self.steps, strict=True)
+        centres = np.indices(self.shape, np.float32, sparse=True)
+        return tuple(
+            (index - (count - 1) / 2) * float(step)
+            for index, count, step in zip(centres, self.shape, self.steps, strict=True)
         )
-        return np.ix_(*centres)  # pyright: ignore[reportReturnType]
 
     def depth(self, centre: ArrayLike, radii: ArrayLike) -> Volume:
         """About how far each voxel lies inside an ellipsoid; negative outside it."""
