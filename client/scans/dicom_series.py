@@ -1,0 +1,201 @@
+"""Sorting DICOM files into series, and choosing the one that is the scan."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median_low
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ...common.errors import FedlungError
+from .dicom_files import dicom_files
+from .dicom_headers import STRUCTURE_MODALITIES, Frame, Header, Labels, read_header
+from .failures import listing
+
+ORIENTATION_TOLERANCE = 1e-3  # direction cosines; a quarter of a pixel across 512
+MAX_STRAYS = 2  # reference pictures that scanners file under the series' own UID
+LATERAL_VIEWS = ("LL", "RL", "LAT", "LATERAL")
+SECTIONAL_MODALITIES = ("CT", "MR", "PT")
+
+Item = TypeVar("Item")
+
+
+class Slice(NamedTuple):
+    header: Header
+    number: int  # within its file
+
+    @property
+    def frame(self) -> Frame:
+        return self.header.frames[self.number]
+
+
+@dataclass(frozen=True)
+class Series:
+    """A stack of slices, or one picture."""
+
+    key: str  # what a case list's `series` column names it by
+    slices: list[Slice]
+
+    @property
+    def labels(self) -> Labels:
+        return self.slices[0].header.labels
+
+    @property
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys(item.header.path for item in self.slices))
+
+    @property
+    def rank(self) -> int:
+        """How surely this is the scan: 0 for a scout or a dose screen, 4 for an axial volume."""
+        first = self.slices[0]
+        if first.header.auxiliary:
+            return 0
+        if not first.frame.placed:
+            if self.labels.modality in SECTIONAL_MODALITIES:
+                return 0
+            return 1 if self.labels.view in LATERAL_VIEWS else 2
+        if len({item.frame.position for item in self.slices}) < 3:
+            return 1
+        return 4 if np.abs(first.frame.steps[:, 2]).argmax() == 2 else 3
+
+    @property
+    def acquisition(self) -> dict[str, str | float]:
+        labels = self.labels
+        contrast = any(item.header.labels.contrast for item in self.slices)
+        known = {
+            "modality": labels.modality,
+            "scanner": labels.scanner,
+            "kernel": labels.kernel,
+            # The thickest, so that a rule on thickness holds for the whole of a mixed series.
+            "slice_thickness": max(item.frame.thickness for item in self.slices) or self._step(),
+            "contrast": "yes" if contrast else "no" if labels.modality == "CT" else "",
+        }
+        return {name: value for name, value in known.items() if value}
+
+    def _step(self) -> float:
+        frames = [item.frame for item in self.slices if item.frame.placed]
+        if len(frames) < 2:
+            return 0.0
+        levels = np.array([frame.position for frame in frames]) @ frames[0].steps[:, 2]
+        return round(float(median_low(np.diff(np.sort(levels)))), 3)
+
+    def __str__(self) -> str:
+        labels, count = self.labels, len(self.slices)
+        facts = [labels.modality, labels.description, labels.kernel, f"{count} image"]
+        return (
+            f"series {labels.number or '?'}: {', '.join(filter(None, facts))}{'s' * (count > 1)} "
+            f"({self.key})"
+        )
+
+
+def find_series(path: Path, wanted: str | None = None) -> Series:
+    """The series at `path` with this UID, number or description, or else the plain choice."""
+    headers = headers_at(path)
+    found = sort_into_series(headers)
+    if not found:
+        if any(header.labels.modality in STRUCTURE_MODALITIES for header in headers):
+            raise FedlungError(f"{path}: this is a mask (RTSTRUCT or SEG). Give it as the mask.")
+        raise FedlungError(
+            f"{path}: holds no DICOM image. Give a folder of DICOM files, unzipped, "
+            "or name the NIfTI, NRRD or picture file itself."
+        )
+    if wanted:
+        chosen = [series for series in found if series.key == wanted] or [
+            series
+            for series in found
+            if wanted.strip().casefold()
+            in (series.labels.uid, series.labels.number, series.labels.description.casefold())
+        ]
+        if not chosen:
+            raise FedlungError(f"{path}: has no series '{wanted}'. It holds:{_listed(found)}")
+        found = chosen
+    # Between two patients there is no plain choice.
+    best = [one for group in grouped(found, _patient) for one in likeliest(group)]
+    if len(best) > 1:
+        raise FedlungError(
+            f"{path}: holds {len(best)} series. Choose one by its number, description or UID, "
+            f"in the case list's `series` column:{_listed(best)}"
+        )
+    if best[0].slices[0].header.auxiliary and path.is_dir() and not wanted:
+        raise FedlungError(f"{path}: holds no scan, only a scout or a dose record:{_listed(found)}")
+    return best[0]
+
+
+def headers_at(path: Path, read: Callable[[], None] = lambda: None) -> list[Header]:
+    """The header of each DICOM file at or below `path`; `read` is called after each."""
+    headers = []
+    for file in dicom_files(path):
+        try:
+            headers.append(read_header(file))
+        except FedlungError:
+            # Among others it is a stray; if it was a slice, the gap that it leaves will show.
+            if file == path:
+                raise
+        read()
+    return headers
+
+
+def sort_into_series(headers: Iterable[Header]) -> list[Series]:
+    found = []
+    images = (header for header in headers if header.frames)
+    for group in grouped(images, lambda header: (_uid(header), header.labels.patient)):
+        copies = grouped(group, lambda h: (h.instance or h.path, h.frames[0].position))
+        slices = [Slice(first, n) for first, *_ in copies for n in range(len(first.frames))]
+        stack = _without_strays([s for s in slices if s.frame.placed and not s.header.auxiliary])
+        if stack:
+            found += _phases(_uid(group[0]), stack)
+        elif len(copies) == 1 or group[0].labels.modality in SECTIONAL_MODALITIES:
+            found.append(Series(_uid(group[0]), slices))
+        else:
+            for picture in grouped(slices, lambda item: item.header.path):
+                header = picture[0].header
+                found.append(Series(header.instance or header.path.name, picture))
+    return found
+
+
+def likeliest(found: list[Series]) -> list[Series]:
+    best = max(series.rank for series in found)
+    return [series for series in found if series.rank == best]
+
+
+def parallel(first: Frame, second: Frame) -> bool:
+    pairs = zip(first.orientation, second.orientation, strict=True)
+    return all(abs(one - other) <= ORIENTATION_TOLERANCE for one, other in pairs)
+
+
+def _without_strays(slices: list[Slice]) -> list[Slice]:
+    if not slices:
+        return []
+    usual = max(grouped(slices, lambda item: item.frame.orientation), key=len)[0].frame
+    stack = [item for item in slices if parallel(item.frame, usual)]
+    return stack if len(slices) - len(stack) <= MAX_STRAYS < len(stack) else slices
+
+
+def _phases(uid: str, slices: list[Slice]) -> list[Series]:
+    """Passes over the same stretch of the patient are a series each, though they share a UID."""
+    positions = {item.frame.position for item in slices}
+    phases = grouped(slices, lambda item: item.frame.phase)
+    if len(phases) > 1 and all(len(phase) > max(len(positions) / 2, 2) for phase in phases):
+        return [Series(f"{uid}/{phase[0].frame.phase}", phase) for phase in phases]
+    return [Series(uid, slices)]
+
+
+def _uid(header: Header) -> str:
+    return header.labels.uid or header.labels.number
+
+
+def _patient(series: Series) -> str:
+    return series.labels.patient
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups: dict[Hashable, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _listed(found: list[Series]) -> str:
+    return listing([str(series) for series in found])

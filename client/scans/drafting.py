@@ -1,0 +1,190 @@
+"""Drafting a case list from a folder tree of DICOM exports."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from ...common.errors import FedlungError
+from ...common.progress import progress
+from ...common.tables import write_table
+from .choosing import needs_choice
+from .dicom_headers import STRUCTURE_MODALITIES, Header, read_dataset
+from .dicom_series import Series, grouped, headers_at, likeliest, sort_into_series
+from .failures import reading_as
+from .structures import Contents, contents_of
+
+ACQUISITION = ("modality", "scanner", "kernel", "slice_thickness", "contrast")
+COLUMNS = ("id", "patient", "label", "scan", "series", "mask", "structure", *ACQUISITION)
+ONLY_IF_NEEDED = ("series", "mask", "structure")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What was written; as text, a line for the user."""
+
+    path: Path
+    cases: int
+    patients: int
+    masks: int  # cases with a mask
+    choices: int  # cases whose `structure` the user has to name
+    left_out: int  # scouts, dose records, reformats and lateral views
+    unused_masks: int  # damaged, or drawn on no listed series
+
+    def __str__(self) -> str:
+        counts = [f"{_counted(self.cases, 'case')} of {_counted(self.patients, 'patient')}"]
+        if self.masks:
+            counts.append(f"{self.masks} with a mask")
+        if self.left_out:
+            counts.append(f"{self.left_out} other series left out")
+        if self.unused_masks:
+            counts.append(f"{_counted(self.unused_masks, 'mask')} matched to no scan")
+        also = f", and `structure` in {_counted(self.choices, 'row')}" if self.choices else ""
+        return f"{self.path}: {', '.join(counts)}. Fill in `label`{also}."
+
+
+class MaskFile(NamedTuple):
+    path: Path
+    patient: str
+    contents: Contents
+
+
+def draft_case_list(folder: Path, out: Path) -> Draft:
+    """Write a row for each scan under `folder`, or for each of its masks, with `label` blank."""
+    _require_new(out)
+    if not folder.is_dir():
+        raise FedlungError(f"{folder}: there is no such folder.")
+    with progress("Reading DICOM headers") as advance:
+        headers = headers_at(folder, advance)
+    found = sort_into_series(headers)
+    stored_masks = [header for header in headers if header.labels.modality in STRUCTURE_MODALITIES]
+    masks = _mask_files(stored_masks)
+    drawn_on = {uid for mask in masks for uid in mask.contents.series}
+    scans = [
+        series
+        for study in grouped(found, lambda series: (series.labels.patient, series.labels.study))
+        for series in _scans_of(study, drawn_on)
+    ]
+    if not scans:
+        raise FedlungError(
+            f"{folder}: no DICOM scan was found in or below it. Unzip the exports first; "
+            "NIfTI files and pictures go into a case list by their paths."
+        )
+
+    # A folder that holds anything but its one series needs the `series` column.
+    series_below = Counter(parent for series in found for parent in _folders_above(series))
+    masks_of = {group[0].patient: group for group in grouped(masks, lambda mask: mask.patient)}
+    pairs = [
+        (series, mask)
+        for series in scans
+        for mask in _masks_on(series, masks_of.get(series.labels.patient, [])) or [None]
+    ]
+    rows = []
+    for (series, mask), patient in zip(
+        pairs, _patients([series for series, _ in pairs]), strict=True
+    ):
+        place = Path(os.path.commonpath(series.files))
+        shared = series_below[place] > 1
+        names = list(mask.contents.names.values()) if mask else []
+        rows.append(
+            {
+                "patient": patient,
+                "scan": _relative(place, out),
+                "series": series.key if shared else "",
+                "mask": _relative(mask.path, out) if mask else "",
+                "structure": names[0] if len(names) == 1 else "",
+                **series.acquisition,
+            }
+        )
+    rows.sort(key=lambda row: str(row["patient"]))
+    _give_ids(rows)
+    choices = sum(needs_choice(mask.contents.names) for _, mask in pairs if mask)
+    used = {name for row in rows for name, cell in row.items() if cell}
+    used |= {"structure"} if choices else set()
+    columns = [name for name in COLUMNS if name in used or name not in ONLY_IF_NEEDED]
+    _require_new(out)  # reading a large tree takes long enough for one to appear
+    write_table(out, columns, ([row.get(name, "") for name in columns] for row in rows))
+    return Draft(
+        out,
+        cases=len(rows),
+        patients=len({row["patient"] for row in rows}),
+        masks=sum(mask is not None for _, mask in pairs),
+        choices=choices,
+        left_out=len(found) - len(scans),
+        unused_masks=len(stored_masks) - len({mask.path for _, mask in pairs if mask}),
+    )
+
+
+def _require_new(out: Path) -> None:
+    if os.path.lexists(out):
+        raise FedlungError(f"{out}: already exists, and may hold labels. Choose another name.")
+
+
+def _scans_of(study: list[Series], drawn_on: set[str]) -> list[Series]:
+    best = likeliest(study)[0].rank
+    return [series for series in study if 0 < series.rank == best or series.labels.uid in drawn_on]
+
+
+def _mask_files(headers: list[Header]) -> list[MaskFile]:
+    masks = []
+    for header, *_ in grouped(headers, lambda header: header.instance or header.path):
+        try:
+            with reading_as("a mask", header.path):
+                contents = contents_of(read_dataset(header.path))
+        except FedlungError:
+            continue  # counted among the masks that match no scan
+        masks.append(MaskFile(header.path, header.labels.patient, contents))
+    return masks
+
+
+def _masks_on(series: Series, masks: list[MaskFile]) -> list[MaskFile]:
+    labels = series.labels
+    return [
+        mask
+        for mask in masks
+        if labels.uid in mask.contents.series
+        or (
+            not mask.contents.series
+            and labels.frame_of_reference in mask.contents.frames_of_reference
+        )
+    ]
+
+
+def _folders_above(series: Series) -> set[Path]:
+    """Every path at which some of the series is found, its files included."""
+    folders = {file.parent for file in series.files}
+    return {*series.files[:1], *folders, *(above for folder in folders for above in folder.parents)}
+
+
+def _patients(scans: list[Series]) -> list[str]:
+    """Each scan's patient ID. Where that was blanked, each study counts as a patient."""
+    unknown: dict[str, int] = {}
+    return [
+        series.labels.patient
+        or f"unknown-{unknown.setdefault(series.labels.study or series.key, len(unknown) + 1)}"
+        for series in scans
+    ]
+
+
+def _give_ids(rows: list[dict[str, str | float]]) -> None:
+    counts = Counter(row["patient"] for row in rows)
+    taken = set(counts)
+    for row in rows:
+        patient = row["id"] = row["patient"]
+        if counts[patient] > 1:
+            row["id"] = next(id_ for n in count(1) if (id_ := f"{patient}-{n}") not in taken)
+            taken.add(row["id"])
+
+
+def _relative(path: Path, out: Path) -> str:
+    # Resolved, because `..` from a linked folder leads elsewhere.
+    try:
+        return Path(os.path.relpath(path.resolve(), out.parent.resolve())).as_posix()
+    except ValueError:  # on another Windows drive
+        return str(path.resolve())
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,113 @@
+"""Voxel grids in the patient's coordinates (LPS, mm).
+
+Arrays are indexed (z, y, x), as SimpleITK hands them out. A grid's `steps` is the matrix whose
+columns are the moves in mm from one voxel to the next along x, y and z.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from ...common.errors import FedlungError
+
+MAX_BYTES = 2**31  # 1024 x 1024 x 1024 voxels of 16 bits
+# Half a voxel reaches the scan's edge; the rest allows for a mask on a finer grid.
+EDGE_REACH = 0.75  # voxels beyond the outermost voxel's centre
+
+
+def require_within_limit(path: Path, size: Sequence[int], voxel_bytes: int) -> None:
+    needed = math.prod(map(int, size)) * max(voxel_bytes, 2)
+    if needed > MAX_BYTES:
+        raise FedlungError(
+            f"{path}: {by(size)} voxels take {needed / 2**30:.1f} GiB, and the limit is "
+            f"{MAX_BYTES / 2**30:g} GiB. Crop the scan or export thicker slices."
+        )
+
+
+def by(size: Sequence[int]) -> str:
+    return " x ".join(map(str, size))
+
+
+def steps_of(image: sitk.Image) -> np.ndarray:
+    return np.reshape(image.GetDirection(), (image.GetDimension(), -1)) * image.GetSpacing()
+
+
+def indices_in(image: sitk.Image, points: np.ndarray) -> np.ndarray:
+    """The continuous (x, y, z) index of each point, a row each."""
+    return (points - image.GetOrigin()) @ np.linalg.inv(steps_of(image)).T
+
+
+def image_on(voxels: np.ndarray, origin: np.ndarray, steps: np.ndarray) -> sitk.Image:
+    image = sitk.GetImageFromArray(voxels, isVector=False)
+    spacing = np.linalg.norm(steps, axis=0)
+    image.SetOrigin(origin.tolist())
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((steps / spacing).ravel().tolist())
+    return image
+
+
+def corners(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.array(list(product(*zip(low, high, strict=True))))
+
+
+def row_ends(region: np.ndarray) -> np.ndarray:
+    """The (x, y, ...) indices of the first and last voxel of each row, which bound the region."""
+    rows = np.nonzero(region.any(axis=-1))
+    filled = region[rows]
+    ends = filled.argmax(axis=1), filled.shape[1] - 1 - filled[:, ::-1].argmax(axis=1)
+    return np.concatenate([np.column_stack([end, *rows[::-1]]) for end in ends])
+
+
+def right_angled(steps: np.ndarray) -> np.ndarray:
+    """`steps` with x as it is, and each later axis made perpendicular to those before it."""
+    axes, lengths = np.linalg.qr(steps)
+    return axes * np.diag(lengths)
+
+
+def straightened(path: Path, image: sitk.Image, labels: bool = False) -> sitk.Image:
+    """A sheared volume (a tilted gantry's) on the right-angled grid that holds all of it.
+
+    The slices stay in their planes and only slide within them.
+    """
+    steps = right_angled(steps_of(image))
+    last = np.array(image.GetSize()) - 1
+    reached = corners(0 * last, last) @ (np.linalg.inv(steps) @ steps_of(image)).T
+    low, high = np.round(reached.min(axis=0)), np.round(reached.max(axis=0))
+    size = [int(count) for count in high - low + 1]
+    require_within_limit(path, size, image.GetSizeOfPixelComponent())
+    voxels = sitk.GetArrayViewFromImage(image)
+    spacing = np.linalg.norm(steps, axis=0)
+    # Interpolated whole numbers would be cut off rather than rounded.
+    rounds = not labels and voxels.dtype.kind != "f"
+    straight = sitk.Resample(
+        image,
+        size,
+        sitk.Transform(),
+        sitk.sitkNearestNeighbor if labels else sitk.sitkLinear,
+        (image.GetOrigin() + steps @ low).tolist(),
+        spacing.tolist(),
+        (steps / spacing).ravel().tolist(),
+        0.0 if labels else float(voxels.min()),
+        sitk.sitkFloat32 if rounds else image.GetPixelID(),
+    )
+    return sitk.Cast(sitk.Round(straight), image.GetPixelID()) if rounds else straight
+
+
+def require_inside(path: Path, scan: sitk.Image, indices: np.ndarray) -> None:
+    """Refuse a region of which any of these continuous indices falls outside the scan."""
+    beyond = overhang(scan, indices)
+    if beyond.max() > EDGE_REACH:
+        distance = ((beyond - 0.5) * scan.GetSpacing()).max()
+        raise FedlungError(
+            f"{path}: the region reaches {distance:.1f} mm outside the scan. Check that the mask "
+            "belongs to this scan, and that it was saved with the scan's origin and spacing."
+        )
+
+
+def overhang(scan: sitk.Image, indices: np.ndarray) -> np.ndarray:
+    """Along each axis, how many voxels the indices reach past the outermost voxel's centre."""
+    return np.maximum(-indices, indices - (np.array(scan.GetSize()) - 1)).max(axis=0)

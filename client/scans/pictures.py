@@ -1,0 +1,100 @@
+"""X-rays and other flat pictures, as the ordinary 8-bit picture in which bone is white."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ...common.errors import FedlungError
+from .failures import reading_as
+
+FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
+MAX_PIXELS = 2**26  # 8192 x 8192; the largest X-ray detectors have a third of that
+
+# A negative is recognised only where all of these hold; see `_is_negative`.
+MIN_CONTRAST = 0.3  # standard deviations of the picture
+MIN_ROWS = 0.6  # share of rows
+MAX_BLACK = 0.1  # share of pixels
+
+# The limit above is the lower one, and has its own message.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def read_picture(path: Path) -> np.ndarray:
+    with reading_as("a picture", path), _opened(path) as picture:
+        upright = ImageOps.exif_transpose(picture)
+        deep = upright.mode.startswith(("I", "F"))
+        grey = eight_bit(path, np.asarray(upright if deep else upright.convert("L")))
+    return 255 - grey if _is_negative(grey) else grey
+
+
+def read_picture_labels(path: Path) -> np.ndarray:
+    with reading_as("a picture", path), _opened(path) as picture:
+        upright = ImageOps.exif_transpose(picture)
+        if len(upright.getbands()) > 1:
+            # What is transparent shows nothing, whatever colour lies under it.
+            colours = np.asarray(upright.convert("RGBA"))
+            labels = colours[..., :3].max(axis=-1) * (colours[..., 3] > 0)
+        else:
+            labels = np.asarray(upright.convert("L") if upright.mode == "1" else upright)
+        # JPEG scatters faint values around every edge.
+        lossy = picture.format == "JPEG"
+        return (labels > labels.max() / 2).astype(np.uint8) if lossy else labels
+
+
+def require_picture_size(path: Path, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise FedlungError(
+            f"{path}: the picture has {width} x {height} pixels, and the limit is "
+            f"{MAX_PIXELS:,}. Scale it down."
+        )
+
+
+def eight_bit(path: Path, grey: np.ndarray, bits_stored: int = 32) -> np.ndarray:
+    """The top 8 of the bits in use: a 16-bit file often holds a detector's 10, 12 or 14."""
+    if grey.dtype.kind == "f" or grey.min() < 0:
+        low, high = float(grey.min()), float(grey.max())
+        if not np.isfinite(high - low):
+            raise FedlungError(f"{path}: some pixels are NaN or infinite. Export it again.")
+        return np.rint((grey - low) * (255 / (high - low or 1))).astype(np.uint8)
+    used = int(grey.max()).bit_length()
+    return (grey >> max(min(used + used % 2, bits_stored) - 8, 0)).astype(np.uint8)
+
+
+def _opened(path: Path) -> Image.Image:
+    try:
+        picture = Image.open(path, formats=FORMATS)
+    except Image.UnidentifiedImageError:
+        raise FedlungError(
+            f"{path}: not a scan that fedlung reads. Give DICOM, NIfTI (.nii, .nii.gz), NRRD, "
+            "MetaImage (.mha, .mhd), or a PNG, JPEG, BMP or TIFF picture."
+        ) from None
+    except Image.DecompressionBombError:
+        raise FedlungError(f"{path}: more than {MAX_PIXELS:,} pixels. Scale it down.") from None
+    try:
+        require_picture_size(path, *picture.size)
+        if picture.format == "TIFF" and getattr(picture, "is_animated", False):
+            raise FedlungError(f"{path}: holds several pages. Save a volume as NIfTI or DICOM.")
+    except FedlungError:
+        picture.close()
+        raise
+    return picture
+
+
+def _is_negative(grey: np.ndarray) -> bool:
+    """Whether this is plainly a frontal chest with white lungs, which no picture format records.
+
+    Both lung fields must be brighter than the spine and than the abdomen, and the spine the
+    darker in most rows. Lungs cut out on a black ground look like that too, but are mostly black.
+    """
+    small = np.asarray(Image.fromarray(grey).resize((32, 32), Image.Resampling.BOX), float)
+    across = small[8:18].mean(axis=0)
+    lungs = min(across[6:14].max(), across[18:26].max())
+    spine, abdomen = across[13:19].min(), small[26:31, 10:22].mean()
+    sides = (small[4:28, 7:12] + small[4:28, 20:25]).mean(axis=1) / 2
+    return bool(
+        lungs - max(spine, abdomen) > MIN_CONTRAST * small.std()
+        and np.mean(small[4:28, 14:18].mean(axis=1) < sides) > MIN_ROWS
+        and np.mean(grey <= int(grey.min()) + 2) < MAX_BLACK
+    )

@@ -1,0 +1,150 @@
+"""Building a volume with its true geometry from the slices of a DICOM series."""
+
+import math
+from pathlib import Path
+from statistics import median_low
+
+import numpy as np
+import SimpleITK as sitk
+
+from ...common.errors import FedlungError
+from .dicom_pixels import stored_frames
+from .dicom_series import Slice, grouped, parallel
+from .grids import image_on, require_within_limit, right_angled, straightened
+
+# Some scanners round positions to 0.1 mm, which says nothing of where the slices were.
+POSITION_TOLERANCE = 0.1  # mm
+# Two missing slices in a row are bridged; any more would be made-up anatomy.
+MAX_GAP = 3.1  # usual steps, or slice thicknesses where those are larger
+
+
+def stack(path: Path, slices: list[Slice], labels: bool = False) -> tuple[sitk.Image, np.ndarray]:
+    """The volume, and the position of each slice as it was acquired, in order."""
+    _require_alike(path, slices)
+    steps = slices[0].frame.steps
+    normal = steps[:, 2].copy()
+    slices = sorted(slices, key=lambda item: float(normal @ item.frame.position))
+    positions = np.array([item.frame.position for item in slices])
+    levels = (positions - positions[0]) @ normal
+    even = _even_levels(path, levels, [item.frame.thickness for item in slices])
+
+    layout = slices[0].header.layout
+    size = (layout.columns, layout.rows, max(len(even), len(slices)))
+    drift = positions - positions[0] - np.outer(levels, normal)
+    lean = drift[-1] / (levels[-1] or 1)
+    tolerance = max(2 * POSITION_TOLERANCE, min(slices[0].frame.spacing) / 4)
+    if (stray := np.linalg.norm(drift - np.outer(levels, lean), axis=1).max()) > tolerance:
+        raise FedlungError(
+            f"{path}: the slices do not lie along one line; one is {stray:.1f} mm to the side. "
+            "Export one reconstruction with one field of view."
+        )
+    voxels = _rescaled(path, slices, size)
+    if even is not levels:
+        voxels = _interpolated(voxels, levels, even, labels)
+
+    step = levels[-1] / (len(even) - 1) if len(even) > 1 else abs(slices[0].frame.thickness) or 1
+    tilted = np.linalg.norm(drift[-1]) > tolerance
+    steps[:, 2] = step * (normal + lean if tilted else normal)
+    if tilted:
+        return straightened(path, image_on(voxels, positions[0], steps), labels), positions
+    image = image_on(voxels, positions[0], right_angled(steps))
+    image.SetSpacing([*slices[0].frame.spacing, float(step)])  # to the last digit, as stated
+    return image, positions
+
+
+def _require_alike(path: Path, slices: list[Slice]) -> None:
+    first = slices[0]
+    for item in slices:
+        frame, layout = item.frame, item.header.layout
+        if layout.samples_per_pixel > 1 or layout.photometric_interpretation == "PALETTE COLOR":
+            raise FedlungError(f"{item.header.path}: is in colour. Export the original series.")
+        if not parallel(frame, first.frame):
+            what, one, other = "orientation", first.frame.orientation, frame.orientation
+        elif layout[:2] != first.header.layout[:2]:
+            what, one, other = "size", first.header.layout[:2], layout[:2]
+        elif math.dist(frame.spacing, first.frame.spacing) > 1e-3 * frame.spacing[0]:
+            what, one, other = "pixel spacing", first.frame.spacing, frame.spacing
+        else:
+            continue
+        raise FedlungError(
+            f"{path}: the slices differ in {what}: {one} in {first.header.path.name} and "
+            f"{other} in {item.header.path.name}. Export one reconstruction."
+        )
+
+
+def _even_levels(path: Path, levels: np.ndarray, thicknesses: list[float]) -> np.ndarray:
+    """`levels` itself if they are evenly spaced, or else even ones over the same stretch."""
+    gaps = np.diff(levels)
+    if not len(gaps):
+        return levels
+    if repeats := np.count_nonzero(gaps < 0.01):
+        raise FedlungError(
+            f"{path}: {repeats} of the {len(levels)} slices repeat another's position, so the "
+            "series holds several passes. Keep the files of one pass in a folder of their own."
+        )
+    usual = float(median_low(gaps))
+    tolerance = min(max(1.1 * POSITION_TOLERANCE, 0.02 * usual), usual / 4)
+    if np.abs(levels - np.linspace(0, levels[-1], len(levels))).max() <= tolerance:
+        return levels
+    covered = np.maximum(np.maximum(thicknesses[:-1], thicknesses[1:]), usual)
+    widest = int((gaps / covered).argmax())
+    if gaps[widest] > MAX_GAP * covered[widest]:
+        raise FedlungError(
+            f"{path}: slices are missing: there is a gap of {gaps[widest]:.1f} mm after slice "
+            f"{widest + 1} of {len(levels)}, where the usual step is {usual:.2f} mm. "
+            "Export the whole series again."
+        )
+    return np.linspace(0, levels[-1], round(levels[-1] / usual) + 1)
+
+
+def _rescaled(path: Path, slices: list[Slice], size: tuple[int, int, int]) -> np.ndarray:
+    """Real values: 16-bit while they are whole and fit, as in nearly every CT."""
+    rescales = {(item.frame.slope, item.frame.intercept) for item in slices}
+    layout = slices[0].header.layout
+    if not np.isfinite(list(rescales)).all():
+        raise FedlungError(f"{path}: the rescale slope or intercept is not a number.")
+    if any(number % 1 for rescale in rescales for number in rescale):
+        dtype = np.dtype(np.float64)
+    elif rescales == {(1, 0)} and layout.bits_allocated in (8, 16, 32):
+        dtype = np.dtype(f"{'ui'[layout.pixel_representation > 0]}{layout.bits_allocated // 8}")
+    else:
+        dtype = np.dtype(np.int16)
+    require_within_limit(path, size, dtype.itemsize)
+    voxels = np.empty((len(slices), layout.rows, layout.columns), dtype)
+    for in_file in grouped(enumerate(slices), lambda pair: pair[1].header.path):
+        in_file.sort(key=lambda pair: pair[1].number)
+        frames = stored_frames(in_file[0][1].header, [item.number for _, item in in_file])
+        for (z, item), stored in zip(in_file, frames, strict=True):
+            values = _real_values(stored, item.frame.slope, item.frame.intercept)
+            if not _holds(voxels.dtype, values):
+                wider = np.dtype(np.int32 if _holds(np.dtype(np.int32), values) else np.float64)
+                require_within_limit(path, size, wider.itemsize)
+                voxels = voxels.astype(wider)
+            voxels[z] = values
+    return voxels
+
+
+def _real_values(stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:
+    if slope == 1 and intercept % 1 == 0 and abs(intercept) < 2**30 and stored.itemsize <= 2:
+        return stored + np.int32(intercept)  # the usual case, and much the quicker
+    return stored * np.float64(slope) + intercept
+
+
+def _holds(dtype: np.dtype, values: np.ndarray) -> bool:
+    if dtype.kind == "f":
+        return True
+    return np.iinfo(dtype).min <= values.min() and values.max() <= np.iinfo(dtype).max
+
+
+def _interpolated(
+    voxels: np.ndarray, levels: np.ndarray, even: np.ndarray, labels: bool
+) -> np.ndarray:
+    result = np.empty((len(even), *voxels.shape[1:]), voxels.dtype)
+    for z, place in enumerate(np.interp(even, levels, np.arange(len(levels)))):
+        below, weight = int(place), place % 1
+        if labels or abs(place - round(place)) < 1e-3:
+            result[z] = voxels[round(place)]
+        else:
+            blend = (1 - weight) * voxels[below] + weight * voxels[below + 1]
+            result[z] = blend if voxels.dtype.kind == "f" else np.rint(blend)
+    return result

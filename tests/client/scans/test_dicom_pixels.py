@@ -1,0 +1,94 @@
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+from fedlung.client.scans.reading import read_scan
+from fedlung.common.errors import FedlungError
+from numpy.testing import assert_array_equal
+from pydicom import encaps, uid
+
+SAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
+
+
+def voxels(path):
+    return sitk.GetArrayFromImage(read_scan(path).image)
+
+
+@pytest.mark.parametrize(
+    "encoding", ["RLE", "bigendian", "implicit", "jp2klossless", "jpeg_ls_lossless", "padded"]
+)
+def test_every_encoding_of_pydicoms_sample_reads_alike(encoding):
+    expected = pydicom.dcmread(SAMPLES / "MR_small.dcm").pixel_array
+    assert_array_equal(voxels(SAMPLES / f"MR_small_{encoding}.dcm")[0], expected)
+
+
+def compress_with_gdcm(file, compressor, signed):
+    dataset = pydicom.dcmread(file)
+    pixels = dataset.pixel_array.astype(np.int16) - 1024 if signed else dataset.pixel_array
+    writer = sitk.ImageFileWriter()
+    writer.SetFileName(str(file))
+    writer.SetImageIO("GDCMImageIO")
+    writer.SetUseCompression(True)
+    writer.SetCompressor(compressor)
+    writer.Execute(sitk.GetImageFromArray(pixels))
+    compressed = pydicom.dcmread(file)
+    assert compressed.file_meta.TransferSyntaxUID.is_compressed
+    dataset.file_meta.TransferSyntaxUID = compressed.file_meta.TransferSyntaxUID
+    dataset["PixelData"] = compressed["PixelData"]
+    dataset.PixelRepresentation, dataset.RescaleIntercept = (1, 0) if signed else (0, -1024)
+    dataset.save_as(file)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize("compressor", ["JPEG", "JPEG2000"])
+def test_a_series_compressed_by_gdcm(tmp_path, dicom, hounsfield, compressor, signed):
+    hounsfield = np.tile(hounsfield[:3] // 8, (1, 4, 4))
+    for file in dicom.series(tmp_path, hounsfield):
+        compress_with_gdcm(file, compressor, signed)
+    assert_array_equal(voxels(tmp_path), hounsfield)
+
+
+def test_a_compressed_multi_frame_file(tmp_path, dicom, hounsfield):
+    dataset = dicom.instance(hounsfield, **dicom.functional_groups([(0, 0, -z) for z in range(8)]))
+    dataset.compress(uid.RLELossless, encoding_plugin="pydicom")
+    assert_array_equal(voxels(dicom.save(dataset, tmp_path / "rle")), hounsfield[::-1])
+
+
+def test_deflated_files_and_files_without_a_preamble(tmp_path, dicom, hounsfield):
+    for n, file in enumerate(dicom.series(tmp_path, hounsfield)):
+        dataset = pydicom.dcmread(file)
+        if n % 2:
+            dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+            dataset.save_as(file)
+        else:
+            del dataset.file_meta
+            dataset.preamble = None
+            dataset.save_as(file, implicit_vr=True)
+    assert_array_equal(voxels(tmp_path), hounsfield)
+
+
+def test_the_sign_of_12_bit_values_is_extended(tmp_path, dicom, hounsfield):
+    twelve = {"BitsStored": 12, "HighBit": 11, "PixelRepresentation": 1, "RescaleIntercept": 0}
+    dicom.series(tmp_path, (hounsfield & 0xFFF) - 1024, **twelve)
+    assert_array_equal(voxels(tmp_path), hounsfield)
+
+
+@pytest.mark.parametrize("lost", [20, 11 * 13 * 2 + 12])
+def test_a_slice_that_is_cut_short_is_named(tmp_path, dicom, hounsfield, lost):
+    file = dicom.series(tmp_path, hounsfield)[4]
+    file.write_bytes(file.read_bytes()[:-lost])
+    with pytest.raises(FedlungError, match=r"ct004\.dcm: cannot be read"):
+        read_scan(tmp_path)
+
+
+def test_half_a_jpeg_is_not_painted_grey(tmp_path, dicom, hounsfield):
+    (file,) = dicom.series(tmp_path, np.tile(hounsfield[:1] // 8, (1, 4, 4)))
+    compress_with_gdcm(file, "JPEG", signed=False)
+    dataset = pydicom.dcmread(file)
+    (frame,) = encaps.generate_frames(dataset.PixelData, number_of_frames=1)
+    dataset.PixelData = encaps.encapsulate([frame[: len(frame) // 2]])
+    dataset.save_as(file)
+    with pytest.raises(FedlungError, match="no end marker"):
+        read_scan(file)
