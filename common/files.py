@@ -1,7 +1,7 @@
 """Writing files so that a crash or a full disk damages nothing stored."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
@@ -24,6 +24,11 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise FedlungError(f"{path}: cannot be written: {error.strerror or error}.") from None
+
+
+def refuse_overwriting(out: Path, inputs: Iterable[Path]) -> None:
+    if out.exists() and any(each.exists() and out.samefile(each) for each in inputs):
+        raise FedlungError(f"{out}: this is also an input. Choose another name for the result.")
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

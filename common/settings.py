@@ -11,7 +11,9 @@ from .errors import FedlungError
 class Settings(BaseModel):
     """An immutable table in which a misspelt key is an error that suggests the right one."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -23,10 +25,10 @@ class Settings(BaseModel):
         return table
 
     @classmethod
-    def checked(cls, table: Any, source: object) -> Self:
+    def checked(cls, table: Any, source: object, context: Any = None) -> Self:
         """Validate `table`, naming `source` and every problem in one error."""
         try:
-            return cls.model_validate(table)
+            return cls.model_validate(table, context=context)
         except ValidationError as error:
             lines = []
             for problem in error.errors():

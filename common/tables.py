@@ -37,6 +37,11 @@ class Table:
         return [_unguarded(row[column].strip()) for row in self.rows]
 
 
+def is_table(path: Path) -> bool:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return suffix in (".csv", ".tsv", ".txt", ".xlsx") and not path.is_dir()
+
+
 def read_table(path: Path) -> Table:
     try:
         rows = _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _csv_rows(path)
@@ -66,12 +71,16 @@ def read_table(path: Path) -> Table:
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write a CSV file in which text stays text in a spreadsheet, and numbers lose no digit."""
-    if path.suffix.lower() == ".xlsx":
-        raise FedlungError(f"{path}: tables are written as CSV. End the name in .csv or .csv.gz.")
+    require_csv_name(path)
     text = io.StringIO()
     csv.writer(text).writerows([_guarded(cell) for cell in row] for row in (header, *rows))
     content = text.getvalue().encode()
     write_atomically(path, gzip.compress(content) if path.suffix.lower() == ".gz" else content)
+
+
+def require_csv_name(path: Path) -> None:
+    if not path.name.lower().endswith((".csv", ".csv.gz")):
+        raise FedlungError(f"{path}: tables are written as CSV. End the name in .csv or .csv.gz.")
 
 
 def _guarded(cell: object) -> object:

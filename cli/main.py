@@ -1,0 +1,43 @@
+"""The `fedlung` command. Nothing heavy is imported until a command needs it."""
+
+import sys
+
+import typer
+
+from ..common.errors import FedlungError
+from . import scans, studies
+
+app = typer.Typer(
+    help="Train one lung-disease classifier across hospitals while every scan stays where it is.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they would print variables, which can hold patients' data
+)
+for command in (studies.demo, studies.init, studies.simulate):
+    app.command()(command)
+for command in (scans.segment, scans.extract, scans.predict):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from .. import __version__
+
+        typer.echo(f"fedlung {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="fedlung")
+    except FedlungError as error:
+        sys.exit(str(error))

@@ -1,0 +1,87 @@
+"""Commands that work on scans."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import fedlung
+from typer import Argument, Option, echo
+
+Source = Annotated[Path, Argument(metavar="SCAN|CASES.csv")]
+Mask = Annotated[Path | None, Option(help="One scan's region.  [default: its lungs]")]
+Series = Annotated[str | None, Option(help="Which series, in a DICOM folder with several.")]
+Structure = Annotated[str | None, Option(help="Which structure, in a mask with several.")]
+Id = Annotated[str | None, Option(metavar="COLUMN", help="The column of case ids.")]
+
+
+def segment(
+    scan: Path,
+    out: Annotated[Path, Option(metavar="MASK", help="Such as lungs.nii.gz.")],
+    series: Series = None,
+) -> None:
+    """Write a CT scan's lung mask."""
+    echo(f"Wrote {fedlung.segment(scan, out, series=series)}")
+
+
+def extract(
+    source: Source,
+    out: Annotated[Path, Option(metavar="FEATURES.csv")],
+    mask: Mask = None,
+    series: Series = None,
+    structure: Structure = None,
+    params: Annotated[
+        Path | None, Option(help="A pyradiomics parameter file, or a study file.")
+    ] = None,
+    engine: Annotated[
+        Literal["fedlung", "pyradiomics"] | None, Option(help="What computes the features.")
+    ] = None,
+    id: Id = None,
+    keep_columns: Annotated[
+        bool, Option("--keep-columns", help="Also write the list's columns and the acquisition.")
+    ] = False,
+    workers: Annotated[int | None, Option(help="Cores to use.  [default: all]")] = None,
+    memory_gb: Annotated[
+        float | None, Option(help="The memory budget.  [default: most of what is free]")
+    ] = None,
+) -> None:
+    """Write the radiomics features of a scan or a case list."""
+    fedlung.extract(
+        source,
+        out,
+        mask=mask,
+        series=series,
+        structure=structure,
+        params=params,
+        engine=engine,
+        id=id,
+        keep_columns=keep_columns,
+        workers=workers,
+        memory_gb=memory_gb,
+    )
+    echo(f"Wrote {out}")
+
+
+def predict(
+    model: Annotated[Path, Argument(help="A model.safetensors, or a run's folder.")],
+    source: Source,
+    out: Annotated[Path, Option(metavar="PREDICTIONS.csv")],
+    mask: Mask = None,
+    series: Series = None,
+    structure: Structure = None,
+    id: Id = None,
+    calibration: Annotated[
+        Path | None,
+        Option(metavar="CASES.csv", help="Labelled cases of every class from the same hospital."),
+    ] = None,
+) -> None:
+    """Write a model's predictions for a scan or a case list."""
+    fedlung.predict(
+        model,
+        source,
+        out,
+        mask=mask,
+        series=series,
+        structure=structure,
+        id=id,
+        calibration=calibration,
+    )
+    echo(f"Wrote {out}")

@@ -1,0 +1,1 @@
+"""Case lists: a row a case, with its scan or its features."""

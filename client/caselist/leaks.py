@@ -1,0 +1,51 @@
+"""Columns that would give the label away."""
+
+import numpy as np
+
+from ...common.cases import Array
+from ...common.errors import FedlungError
+from ...common.labels import label_key
+from ...common.study import Study
+from .reading import Cohort
+from .roles import column_key
+
+FEWEST_ROWS = 20  # a shorter column can fit either pattern by chance
+ROWS_PER_VALUE = 5  # a column with more values than this allows is a measurement, not a code
+
+
+def refuse_leaks(cohort: Cohort, study: Study) -> None:
+    """Stop at a feature that copies the label or numbers the rows, unless the study names it."""
+    trusted = set(map(column_key, study.columns.features))
+    labels = np.unique([label_key(case.label) for case in cohort.cases], return_inverse=True)[1]
+    problems = []
+    for name, values in zip(cohort.features, cohort.x.T, strict=True):
+        present = np.isfinite(values)
+        if column_key(name) in trusted or present.sum() < max(FEWEST_ROWS, len(values) / 2):
+            continue
+        if _numbers_rows(values[present]):
+            problems.append(f"{cohort.path}: the column '{name}' numbers the rows.")
+        elif _gives_label(values[present], labels[present]):
+            problems.append(f"{cohort.path}: the column '{name}' gives the label away.")
+    if problems:
+        remedy = (
+            "Leave it out with --ignore COLUMN, or under [columns] in the study file. "
+            'If it really is a feature, vouch for it there: features = ["*", "COLUMN"].'
+        )
+        raise FedlungError("\n".join([*problems, remedy]))
+
+
+def _numbers_rows(values: Array) -> bool:
+    if (values % 1).any():
+        return False
+    steps = np.diff(values)
+    return bool((steps > 0).all() or (steps < 0).all() or (np.diff(np.sort(values)) == 1).all())
+
+
+def _gives_label(values: Array, labels: Array) -> bool:
+    distinct, code = np.unique(values, return_inverse=True)
+    if len(distinct) * ROWS_PER_VALUE > len(values):
+        return False
+    # A rare class is easily set apart by chance.
+    if (np.bincount(labels) >= ROWS_PER_VALUE).sum() < 2:
+        return False
+    return len(np.unique(code * (labels.max() + 1) + labels)) == len(distinct)

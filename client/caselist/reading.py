@@ -1,0 +1,146 @@
+"""Reading a case list."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ...common.cases import Array
+from ...common.columns import Columns
+from ...common.errors import FedlungError, listed
+from ...common.inclusion import BY_HAND
+from ...common.numbers import read_numbers
+from ...common.tables import Table, read_table
+from ..features import ScanSource
+from .roles import find_roles, possible_features
+
+NOT_EXCLUDED = {"", "0", "0.0", "no", "n", "false"}
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    patient: str
+    label: str
+    site: str
+    line: int  # 0 for a scan that is in no list
+    scan: ScanSource | None = None
+    excluded: str | None = None  # the reason
+    acquisition: dict[str, str | float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Cases and their features. A list of scans has none until it is measured."""
+
+    path: Path
+    cases: list[Case]
+    features: list[str]
+    x: Array  # (cases, features)
+    of_scans: bool = False
+    anonymous: bool = False  # the list has no ids that say who a patient is
+
+    def __getitem__(self, rows: Sequence[int]) -> Self:
+        return replace(self, cases=[self.cases[row] for row in rows], x=self.x[list(rows)])
+
+    def about(self, case: Case, problem: object) -> str:
+        place = f"{self.path}: row {case.line}, case '{case.id}': " if case.line else ""
+        return f"{place}{problem}"
+
+    def included(self) -> Self:
+        return self[[row for row, case in enumerate(self.cases) if not case.excluded]]
+
+    def in_order(self, features: Sequence[str]) -> Self:
+        """With these feature columns, matched by name."""
+        position = {name.casefold(): at for at, name in enumerate(self.features)}
+        position |= {name: at for at, name in enumerate(self.features)}
+        found = [position.get(name, position.get(name.casefold())) for name in features]
+        if missing := [name for name, at in zip(features, found, strict=True) if at is None]:
+            raise FedlungError(f"{self.path}: these features are missing: {listed(missing)}.")
+        return replace(self, features=list(features), x=self.x[:, np.array(found, int)])
+
+
+def read_case_list(path: Path, columns: Columns, ids_are_per_site: bool = False) -> Cohort:
+    return cohort_of(read_table(path), columns, ids_are_per_site)
+
+
+def cohort_of(table: Table, columns: Columns, ids_are_per_site: bool = False) -> Cohort:
+    roles = find_roles(table, columns)
+    text = defaultdict(lambda: [""] * len(table.rows))
+    text.update({role: table.text(at) for role, at in roles.items()})
+    by_name = bool(columns.features) and not any("*" in name for name in columns.features)
+    numbers = read_numbers(table, possible_features(table, columns, roles), strict=by_name)
+    of_scans = "scan" in roles and not numbers
+    if not of_scans and not numbers:
+        wanted = "" if columns.ignore == ["*"] else " or columns of features"
+        raise FedlungError(
+            f"{table.path}: it needs a 'scan' column{wanted}, and has only {listed(table.header)}."
+        )
+    ids = _ids(roles, text, len(table.rows))
+    cases = [
+        Case(
+            id=ids[row],
+            patient=text["patient"][row] or ids[row],
+            label=text["label"][row],
+            site=text["site"][row],
+            line=line,
+            scan=_source(table.path, text, row) if of_scans else None,
+            excluded=None if text["exclude"][row].casefold() in NOT_EXCLUDED else BY_HAND,
+        )
+        for row, line in enumerate(table.lines)
+    ]
+    _refuse_unclear_ids(table.path, cases, ids_are_per_site)
+    names = [table.header[at] for at in numbers]
+    x = np.array(list(numbers.values())).reshape(len(names), len(cases)).T
+    return Cohort(table.path, cases, names, x, of_scans, not roles.keys() & {"id", "patient"})
+
+
+def _ids(roles: dict[str, int], text: dict[str, list[str]], count: int) -> list[str]:
+    """The id column; or else the patient, the scan or the row's number."""
+    if "id" in roles:
+        return text["id"]
+    for role in ("patient", "scan"):
+        if role in roles and len(set(text[role])) == count:
+            return text[role]
+    return [f"{patient}-{row}".lstrip("-") for row, patient in enumerate(text["patient"], 1)]
+
+
+def _source(case_list: Path, text: dict[str, list[str]], row: int) -> ScanSource | None:
+    def beside(cell: str) -> Path:
+        # A list typed on Windows must work on the Linux machine that it is copied to.
+        return case_list.parent / Path(cell.replace("\\", "/")).expanduser()
+
+    scan, mask, series, structure = (text[r][row] for r in ("scan", "mask", "series", "structure"))
+    if not scan:
+        return None
+    return ScanSource(
+        beside(scan), beside(mask) if mask else None, series or None, structure or None
+    )
+
+
+def _refuse_unclear_ids(path: Path, cases: list[Case], ids_are_per_site: bool) -> None:
+    same_id: dict[tuple[str, str], list[Case]] = defaultdict(list)
+    for case in cases:
+        if not case.excluded:
+            same_id[case.site.casefold() if ids_are_per_site else "", case.id].append(case)
+    problems = []
+    for (_, name), group in same_id.items():
+        rows = listed(case.line for case in group)
+        if not name:
+            problems.append(f"{path}: there is no id in row {rows}.")
+        elif len({case.site for case in group}) == len(group) > 1:
+            problems.append(
+                f"{path}: the id '{name}' is in rows {rows}. If each hospital numbers its own "
+                "patients, set ids_are_per_site = true in the study file."
+            )
+        elif len(group) > 1:
+            problems.append(
+                f"{path}: the id '{name}' is in rows {rows}. Give each scan its own id, and "
+                "name the person in a 'patient' column."
+            )
+    if problems:
+        rest = [f"{len(problems) - 5} more ids are repeated."] if len(problems) > 5 else []
+        raise FedlungError("\n".join(problems[:5] + rest))

@@ -1,0 +1,127 @@
+"""From a case list to the cases that take part in a study, with their features."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..common.errors import FedlungError
+from ..common.extraction import Extraction
+from ..common.inclusion import Rule, reason_against
+from ..common.numbers import MISSING, read_numbers
+from ..common.study import Study
+from ..common.tables import Table, read_table
+from .caselist.labelling import relabelled
+from .caselist.leaks import refuse_leaks
+from .caselist.reading import Cohort, cohort_of
+from .caselist.roles import ACQUISITION, column_key, find_column, require_column
+from .features import extract_cohort
+
+Facts = dict[str, str | float]
+
+
+class Enlisted:
+    """A labelled case list that has passed every check that needs no scan."""
+
+    def __init__(self, path: Path, study: Study, site: str = "", *, trains: bool = True) -> None:
+        table = read_table(path)
+        # Only the one list that is cut into sites must have the column that says where.
+        columns = study.columns
+        if columns.site and (site or not trains) and find_column(table, [columns.site]) is None:
+            columns = columns.model_copy(update={"site": None})
+        cohort = cohort_of(table, columns, study.ids_are_per_site)
+        self._study = study
+        self._facts = _listed_facts(table, study.include, cohort.of_scans)
+        cases = []
+        for case, facts in zip(cohort.cases, self._facts, strict=True):
+            # What the list does not say, the scan's header may.
+            rules = {
+                name: rule
+                for name, rule in study.include.items()
+                if name in facts or not (cohort.of_scans and column_key(name) in ACQUISITION)
+            }
+            reason = case.excluded or reason_against(rules, facts)
+            cases.append(replace(case, site=site or case.site, excluded=reason))
+        self.cohort = relabelled(replace(cohort, cases=cases), study)
+        if trains:
+            refuse_leaks(self.cohort.included(), study)
+
+    def measured(self) -> tuple[Cohort, list[str]]:
+        study = self._study
+        return measure(self.cohort, study.extraction or Extraction(), study.include, self._facts)
+
+
+def measure(
+    cohort: Cohort,
+    extraction: Extraction,
+    rules: Mapping[str, Rule] | None = None,
+    facts: list[Facts] | None = None,
+    *,
+    workers: int | None = None,
+    memory_gb: float | None = None,
+) -> tuple[Cohort, list[str]]:
+    """The cohort with its scans' features, less its bad cases; and what is wrong with those."""
+    if not cohort.of_scans:
+        good = np.isfinite(cohort.x).any(1) | [bool(case.excluded) for case in cohort.cases]
+        empty = [cohort.cases[row] for row in np.flatnonzero(~good)]
+        problems = [cohort.about(case, "every feature is empty.") for case in empty]
+        return cohort[np.flatnonzero(good).tolist()], problems
+    rows = [row for row, case in enumerate(cohort.cases) if case.scan and not case.excluded]
+
+    def reason(row: int, acquisition: Facts) -> str | None:
+        read = {n: acquisition[column_key(n)] for n in rules or {} if column_key(n) in acquisition}
+        return reason_against(rules or {}, read | (facts[row] if facts else {}))
+
+    outcomes = extract_cohort(
+        [source for row in rows if (source := cohort.cases[row].scan)],
+        extraction,
+        title=f"Extracting {cohort.path.name}",
+        workers=workers,
+        memory_gb=memory_gb,
+        admit=lambda position, acquisition: not reason(rows[position], acquisition),
+    )
+    by_row = dict(zip(rows, outcomes, strict=True))
+    cases, features, problems = [], [], []
+    for row, case in enumerate(cohort.cases):
+        outcome = by_row.get(row, FedlungError("it has no scan."))
+        if case.excluded:
+            cases.append(case)
+            features.append({})
+        elif isinstance(outcome, FedlungError):
+            problems.append(cohort.about(case, outcome))
+        else:
+            read = outcome.acquisition
+            cases.append(replace(case, acquisition=read, excluded=reason(row, read)))
+            features.append(outcome.features)
+    names = list(dict.fromkeys(name for found in features for name in found))
+    x = np.array([[found.get(name, np.nan) for name in names] for found in features])
+    measured = replace(cohort, cases=cases, features=names, x=x.reshape(len(cases), len(names)))
+    return measured, problems
+
+
+def measure_all(lists: list[Enlisted]) -> list[Cohort]:
+    """Extract every good case of every list, then stop if any case was bad."""
+    results = [each.measured() for each in lists]
+    if problems := [problem for _, found in results for problem in found]:
+        remedy = (
+            "Nothing was trained. Fix these cases, or write yes for them in an 'exclude' column."
+        )
+        raise FedlungError("\n".join([*problems, remedy]))
+    return [cohort for cohort, _ in results]
+
+
+def _listed_facts(table: Table, rules: Mapping[str, Rule], of_scans: bool) -> list[Facts]:
+    """For each row, what the list says on the matters that the rules ask about."""
+    facts: list[Facts] = [{} for _ in table.rows]
+    for name, rule in rules.items():
+        if of_scans and column_key(name) in ACQUISITION and find_column(table, [name]) is None:
+            continue
+        column = require_column(table, name)
+        cells = table.text(column)
+        values = read_numbers(table, [column], strict=True)[column] if rule.is_range else cells
+        accepted = {value.casefold() for value in rule.one_of or []}
+        for known, cell, value in zip(facts, cells, values, strict=True):
+            if cell.casefold() not in MISSING - accepted:
+                known[name] = value
+    return facts

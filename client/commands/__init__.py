@@ -1,0 +1,1 @@
+"""What a hospital does on its own: segment, extract and predict."""

@@ -1,0 +1,74 @@
+"""Scans' features, as a table."""
+
+from pathlib import Path
+
+from ...common.columns import Columns
+from ...common.extraction import Engine, Extraction
+from ...common.study import Study
+from ...common.tables import is_table, read_table
+from ..caselist.reading import Cohort, read_case_list
+from ..caselist.roles import ACQUISITION, find_roles
+from ..cohort import measure
+from .case_tables import check_out, finish, one_scan, refuse_scan_options
+
+
+def extract(
+    source: Path | str,
+    out: Path | str,
+    *,
+    mask: Path | str | None = None,
+    series: str | None = None,
+    structure: str | None = None,
+    params: Path | str | Extraction | None = None,
+    engine: Engine | None = None,
+    id: str | None = None,
+    keep_columns: bool = False,
+    workers: int | None = None,
+    memory_gb: float | None = None,
+) -> Path:
+    """Write the features of a scan, or of every scan in a case list.
+
+    `params` is a pyradiomics parameter file or a study file. With `keep_columns`, the list's
+    labels, sites and covariates come along, so that the result is itself a case list. Bad cases
+    raise an error once all the good ones are written.
+    """
+    source, out = Path(source), Path(out)
+    check_out(out, [source, params, mask])
+    settings = _extraction(params, engine)
+    if is_table(source):
+        refuse_scan_options(source, mask=mask, series=series, structure=structure)
+        cohort = read_case_list(source, Columns(id=id, ignore=["*"]))
+    else:
+        cohort = one_scan(source, mask, series, structure)
+    cohort, problems = measure(cohort.included(), settings, workers=workers, memory_gb=memory_gb)
+    kept = _kept_columns(cohort, id) if keep_columns else {}
+    rows = [
+        [case.id, *(cells[at] for cells in kept.values()), *cohort.x[at].tolist()]
+        for at, case in enumerate(cohort.cases)
+    ]
+    return finish(out, ["id", *kept, *cohort.features], rows, problems)
+
+
+def _extraction(params: Path | str | Extraction | None, engine: Engine | None) -> Extraction:
+    if isinstance(params, str | Path) and Path(params).suffix.lower() == ".toml":
+        params = Study.read(Path(params)).extraction
+    elif isinstance(params, str | Path):
+        return Extraction.from_pyradiomics(params, engine or "fedlung")
+    settings = params or Extraction()
+    return Extraction.checked(dict(settings) | {"engine": engine or settings.engine}, "extract")
+
+
+def _kept_columns(cohort: Cohort, id_column: str | None) -> dict[str, list[str | float]]:
+    kept: dict[str, list[str | float]] = {
+        name: [case.acquisition.get(name, "") for case in cohort.cases] for name in ACQUISITION
+    }
+    if not is_table(cohort.path):
+        return kept
+    table = read_table(cohort.path)
+    roles = find_roles(table, Columns(id=id_column))
+    spent = [roles.get(role) for role in ("id", "scan", "mask", "series", "structure")]
+    for column, name in enumerate(table.header):
+        if column not in spent and name not in cohort.features:
+            cells = dict(zip(table.lines, table.text(column), strict=True))
+            kept[name] = [cells[case.line] for case in cohort.cases]
+    return kept

@@ -1,0 +1,113 @@
+"""A model's predictions, as a table."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ...common.cases import Array
+from ...common.columns import Columns
+from ...common.errors import FedlungError, listed
+from ...common.extraction import Extraction
+from ...common.labels import label_key
+from ...common.model import Model
+from ...common.tables import is_table, read_table
+from ..caselist.reading import Cohort, cohort_of
+from ..caselist.roles import column_key, find_column, find_roles
+from ..cohort import measure
+from ..site import as_cases
+from .case_tables import check_out, finish, one_scan, refuse_scan_options
+
+
+def predict(
+    model: Path | str | Model,
+    source: Path | str,
+    out: Path | str,
+    *,
+    mask: Path | str | None = None,
+    series: str | None = None,
+    structure: str | None = None,
+    id: str | None = None,
+    calibration: Path | str | None = None,
+) -> Path:
+    """Write each case's predicted class and probabilities, for a scan or a case list.
+
+    `model` is a model file or a run's folder. `calibration` lists labelled cases of every class
+    from the same hospital, from which its offset is fitted. Bad cases raise an error once all the
+    good ones are written.
+    """
+
+    source, out = Path(source), Path(out)
+    check_out(out, [model, source, mask, calibration])
+    model = model if isinstance(model, Model) else Model.read(Path(model))
+    if is_table(source):
+        refuse_scan_options(source, mask=mask, series=series, structure=structure)
+        cohort = _for_model(source, model, id)
+    else:
+        cohort = one_scan(source, mask, series, structure)
+    cohort, problems = _with_features(cohort, model)
+    known = None
+    if calibration:
+        known, bad = _with_features(_for_model(Path(calibration), model, id), model)
+        if bad:
+            raise FedlungError("\n".join(bad))
+    classes = model.card.classes
+    rows = [
+        [case.id, classes[chances.argmax()], *chances.tolist()]
+        for case, chances in zip(cohort.cases, _probabilities(model, cohort, known), strict=True)
+    ]
+    return finish(out, ["id", "prediction", *(f"p_{name}" for name in classes)], rows, problems)
+
+
+def _for_model(path: Path, model: Model, id_column: str | None) -> Cohort:
+    """Only the model's own features are read, and a list without them is one of scans."""
+    table, trained = read_table(path), model.card.columns
+    usual = {
+        role: name
+        for role in ("id", "label", "patient", "site", "scan", "mask")
+        if (name := getattr(trained, role)) and find_column(table, [name]) is not None
+    }
+    columns = Columns.model_validate(usual | ({"id": id_column} if id_column else {}))
+    some = set(map(column_key, model.card.features)) & set(map(column_key, table.header))
+    if not some and "scan" in find_roles(table, columns):
+        reading = columns.model_copy(update={"ignore": ["*"]})
+    else:
+        reading = columns.model_copy(update={"features": model.card.features})
+    return cohort_of(table, reading, model.card.ids_are_per_site).included()
+
+
+def _with_features(cohort: Cohort, model: Model) -> tuple[Cohort, list[str]]:
+    if cohort.of_scans and model.card.extraction is None:
+        raise FedlungError(
+            f"{cohort.path}: this model was trained on ready-made features, so it does not know "
+            "how to extract them. Give it a table, or state [extraction] in its study."
+        )
+    cohort, problems = measure(cohort, model.card.extraction or Extraction())
+    if not cohort.cases:
+        raise FedlungError("\n".join(problems) or f"{cohort.path}: every case is excluded.")
+    return cohort.in_order(model.card.features), problems
+
+
+def _probabilities(model: Model, cohort: Cohort, calibration: Cohort | None) -> Array:
+    """Each hospital's cases are standardised on their own, with its calibration cases if any."""
+    homes = np.array([label_key(case.site) for case in cohort.cases])
+    known = {}
+    if calibration:
+        cases = as_cases(calibration, model.card.classes)
+        sites = np.array([label_key(case.site) for case in calibration.cases])
+        if len(set(sites)) == len(set(homes)) == 1 and "" in (sites[0], homes[0]):
+            sites[:] = homes[:] = ""
+        known = {site: cases[sites == site] for site in sorted(set(sites))}
+        if strays := [site or "(none)" for site in known if site not in homes]:
+            raise FedlungError(
+                f"{calibration.path}: no case to predict has the site {listed(strays)}."
+            )
+        for own in known.values():
+            if lacking := np.array(model.card.classes)[~own.members.any(0)].tolist():
+                raise FedlungError(
+                    f"{calibration.path}: a hospital has no case of {listed(lacking)}. An offset "
+                    "fitted without a class would pull every case away from it."
+                )
+    chances = np.zeros((len(homes), len(model.card.classes)))
+    for site in set(homes):
+        chances[homes == site] = model.probabilities(cohort.x[homes == site], known.get(site))
+    return chances

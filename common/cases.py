@@ -1,0 +1,65 @@
+"""What a step sees of a site: its cases in one fold, as numbers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import blake2b
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """A row a case. There may be no rows at all."""
+
+    site: str
+    classes: int
+    x: Array  # (cases, features), float64; NaN where missing, until standardised
+    y: Array  # (cases,), the class's position in the study
+    case: Array  # (cases,), uint64: the same for a case wherever it is held
+    patient: Array  # (cases,), uint64: shared by all scans of one patient
+    excluded: Array  # (reasons,): how many of the site's other cases each reason left out
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: Array) -> Self:
+        return replace(
+            self, x=self.x[rows], y=self.y[rows], case=self.case[rows], patient=self.patient[rows]
+        )
+
+    @cached_property
+    def x32(self) -> Array:
+        return self.x.astype(np.float32)
+
+    @cached_property
+    def members(self) -> Array:
+        """(cases, classes): 1 in the column of each case's class."""
+        return np.eye(self.classes)[self.y]
+
+    def by_patient(self, values: Array) -> Array:
+        """Add up the rows of `values` that belong to one patient."""
+        patients, position = np.unique(self.patient, return_inverse=True)
+        sums = np.zeros((len(patients), *values.shape[1:]))
+        np.add.at(sums, position, values)
+        return sums
+
+    def patients_by_class(self) -> Array:
+        return (self.by_patient(self.members) > 0).sum(0)
+
+
+def keys_of(names: Iterable[bytes]) -> Array:
+    digests = b"".join(blake2b(name, digest_size=8).digest() for name in names)
+    return np.frombuffer(digests, "<u8")
+
+
+def draw(keys: Array, *seeds: int) -> Array:
+    """64 random bits a key, which depend on that key and the seeds and on no other case."""
+    bits = keys ^ keys_of([repr(seeds).encode()])
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
+    return bits ^ (bits >> np.uint64(31))

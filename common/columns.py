@@ -1,0 +1,18 @@
+"""What a study calls the columns of its case lists."""
+
+from .settings import Settings
+
+
+class Columns(Settings):
+    """A role that is not named here is found under its own name, or a usual synonym."""
+
+    id: str | None = None
+    label: str | None = None
+    patient: str | None = None
+    site: str | None = None
+    scan: str | None = None
+    mask: str | None = None
+    covariates: list[str] = ["age", "sex", "gender"]
+    # Names, or patterns with `*`:
+    ignore: list[str] = []
+    features: list[str] = []  # by default, every other column of numbers

@@ -1,0 +1,13 @@
+"""All that a site says about itself outside a sum."""
+
+from .settings import Settings
+
+
+class Description(Settings):
+    name: str
+    version: str
+    features: list[str]
+    labels: list[str]  # empty when the study declares its classes
+    small: bool  # it has fewer patients than the study's smallest cell
+    of_scans: bool
+    anonymous: bool  # its list has no ids that say who a patient is

@@ -1,0 +1,120 @@
+"""The federation as a method sees it: something that sums a step over the sites.
+
+A fit is a coroutine that pauses at each sum. `together` runs fits in lockstep, so that their
+requests share a round, and `drive` hands each round to whatever reaches the sites. There is no
+event loop: a study is deterministic, and runs inside a notebook's loop too.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+
+from .cases import Array
+from .packing import pack
+
+if TYPE_CHECKING:
+    from .folds import Deal
+    from .standardisation import Scaler
+    from .steps import P, Step, Sums
+
+T = TypeVar("T")
+Fit = Coroutine[Any, Any, T]
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Which of a site's cases a step gets, and in what units."""
+
+    classes: tuple[str, ...]
+    deal: Deal | None = None
+    fold: int | None = None  # the fold that is left out of training
+    tested: bool = False  # the cases that the model did not train on, in place of those it did
+    scaler: Scaler | None = None  # without one, features are raw
+
+    @cached_property
+    def packed(self) -> Array:
+        fields = [self.classes, self.deal, self.fold, self.tested, self.scaler]
+        return np.frombuffer(pack(fields), np.uint8)
+
+    @cached_property
+    def key(self) -> str:
+        return sha256(self.packed).hexdigest()[:32]
+
+
+@dataclass(eq=False)
+class Request:
+    step: str
+    scope: Scope
+    arguments: list[Any]
+    keywords: dict[str, Any]
+    total: list[Array] | None = None
+
+
+Exchange = Callable[[list[Request]], list[list[Array]]]  # one round: a total for each request
+
+
+@dataclass(frozen=True, eq=False)
+class Federation:
+    scope: Scope
+    width: int  # features
+    seed: int
+    counts: Array  # cases in scope, by class, over all sites
+
+    async def sum(self, step: Step[P, Sums], *arguments: P.args, **keywords: P.kwargs) -> Sums:
+        """Run `step` at every site, on that site's cases, and add up what it returns."""
+        request = Request(step.name, self.scope, list(arguments), keywords)
+        await _round([request])
+        assert request.total is not None
+        return step.sums(request.total)
+
+    def narrowed(self, **scope: Any) -> Self:
+        return replace(self, scope=replace(self.scope, **scope))
+
+    @property
+    def class_weights(self) -> Array:
+        """Weights that give each class the same say, and average 1 over the cases."""
+        return self.counts.sum() / (len(self.counts) * self.counts)
+
+
+@types.coroutine
+def _round(requests: list[Request]) -> Generator[list[Request], None, None]:
+    yield requests
+
+
+async def together(fits: Iterable[Fit[T]]) -> list[T]:
+    """Run `fits` side by side, sharing rounds, and return their results in order."""
+    running = dict(enumerate(fits))
+    results: dict[int, T] = {}
+    try:
+        while running:
+            requests: list[Request] = []
+            for position, fit in list(running.items()):
+                try:
+                    requests += fit.send(None)
+                except StopIteration as finished:
+                    results[position] = finished.value
+                    del running[position]
+            if requests:
+                await _round(requests)
+    finally:
+        for fit in running.values():
+            fit.close()
+    return [results[position] for position in sorted(results)]
+
+
+def drive(fit: Fit[T], exchange: Exchange) -> T:
+    """Run `fit` to its end, a round at a time."""
+    while True:
+        try:
+            requests = fit.send(None)
+        except StopIteration as finished:
+            return finished.value
+        for request, total in zip(requests, exchange(requests), strict=True):
+            request.total = total

@@ -1,0 +1,75 @@
+"""A study's inclusion rules, and the reasons for which a case is left out."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from .labels import label_key
+from .settings import Settings
+
+BY_HAND = "excluded in the case list"
+YES_OR_NO = {"true": "yes", "y": "yes", "1": "yes", "false": "no", "n": "no", "0": "no"}
+
+
+class Rule(Settings):
+    """Bounds are inclusive. A bare value, or a list of them, is short for `one_of`."""
+
+    min: float | None = None
+    max: float | None = None
+    one_of: list[str] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_values(cls, rule: Any) -> Any:
+        if isinstance(rule, dict | Rule):
+            return rule
+        return {"one_of": [str(value) for value in (rule if isinstance(rule, list) else [rule])]}
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.one_of) == self.is_range:
+            raise ValueError("give either min, max or both, or else the values to accept.")
+        return self
+
+    @property
+    def is_range(self) -> bool:
+        return self.min is not None or self.max is not None
+
+    def admits(self, value: str | float) -> bool:
+        if self.one_of:
+            return _plain(value) in map(_plain, self.one_of)
+        number = round(float(value), 4)  # a header's 32-bit 1.2 is a little over 1.2
+        above = self.min is None or number >= self.min
+        return above and (self.max is None or number <= self.max)
+
+    def breach(self, name: str) -> str:
+        if self.one_of:
+            return f"{name} is not {' or '.join(self.one_of)}"
+        sides = {"under": self.min, "over": self.max}
+        return f"{name} is " + " or ".join(f"{k} {v:g}" for k, v in sides.items() if v is not None)
+
+
+def reason_against(rules: Mapping[str, Rule], facts: Mapping[str, str | float]) -> str | None:
+    """The first rule that a case fails. A case that lacks the fact fails too."""
+    for name, rule in rules.items():
+        if name not in facts:
+            return _unrecorded(name)
+        if not rule.admits(facts[name]):
+            return rule.breach(name)
+    return None
+
+
+def all_reasons(rules: Mapping[str, Rule]) -> list[str]:
+    """In a fixed order, so that sites can count them without sending any text."""
+    pairs = ((rule.breach(name), _unrecorded(name)) for name, rule in rules.items())
+    return [BY_HAND, *(reason for pair in pairs for reason in pair)]
+
+
+def _unrecorded(name: str) -> str:
+    return f"{name} is not recorded"
+
+
+def _plain(value: str | float) -> str:
+    key = label_key(value if isinstance(value, str) else f"{value:g}")
+    return YES_OR_NO.get(key, key)

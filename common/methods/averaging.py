@@ -1,0 +1,62 @@
+"""Weight averaging: FedAvg (McMahan et al.), and FedProx (Li et al.), which adds a tether."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..cases import Array, Cases, draw
+from ..federation import Federation
+from ..steps import Step, step, step_named
+from .descent import Gradient, Optimiser, Training
+
+
+class Update(NamedTuple):
+    change: Array  # in the weights, times the site's cases
+
+
+async def average(
+    federation: Federation,
+    gradient: Step[..., Gradient],
+    weights: Array,
+    settings: Training,
+    fixed: dict[str, Any],
+    decay: Array | float = 0.0,
+) -> Array:
+    """Train at each site from the shared weights, and average by cases, round after round.
+
+    `gradient` takes the cases, the weights, a seed, and `fixed` as keywords. `decay` is the
+    L2 penalty on each weight, against the mean loss.
+    """
+    training = settings.model_dump(include=set(Training.model_fields))
+    for number in range(settings.rounds):
+        seed = [federation.seed, number]
+        update = await federation.sum(
+            local_update, gradient.name, weights, seed, training, fixed, decay
+        )
+        weights = weights + update.change / int(federation.counts.sum())
+    return weights
+
+
+@step
+def local_update(
+    cases: Cases,
+    gradient: str,
+    start: Array,
+    seed: list[int],
+    training: dict[str, Any],
+    fixed: dict[str, Any],
+    decay: Array | float,
+) -> Update:
+    settings = Training(**training)
+    tether = settings.proximal if settings.training == "fedprox" else 0.0
+    function = step_named(gradient).function
+    optimiser, weights = Optimiser(settings, start), start
+    for epoch in range(settings.local_epochs):
+        order = np.argsort(draw(cases.case, *seed, epoch))
+        for first in range(0, len(cases), settings.batch_size):
+            batch = cases[order[first : first + settings.batch_size]]
+            slope = function(batch, weights, [*seed, epoch], **fixed).gradient / len(batch)
+            weights = weights + optimiser.change(
+                slope + decay * weights + tether * (weights - start)
+            )
+    return Update((weights - start) * len(cases))

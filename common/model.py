@@ -1,0 +1,94 @@
+"""The model file: everything that a prediction needs, in safetensors, with no pickle."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from .cases import Array, Cases
+from .columns import Columns
+from .errors import FedlungError
+from .extraction import Extraction
+from .methods.catalogue import Fitted
+from .settings import Settings
+from .standardisation import Form, Scaler
+
+FORMAT = 1
+FILE_NAME = "model.safetensors"
+SCALER_ARRAYS = "mean", "gain", "class_means"
+
+
+class Card(Settings):
+    """What the model is, and how to prepare a case for it."""
+
+    method: str
+    settings: dict[str, Any]
+    classes: list[str]
+    features: list[str]
+    extraction: Extraction | None  # unknown, if it was trained on ready-made tables
+    standardisation: Form
+    site_variance: float
+    columns: Columns
+    ids_are_per_site: bool
+    synthetic: bool
+    format: Literal[1] = FORMAT
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    card: Card
+    scaler: Scaler
+    fitted: Fitted
+
+    def probabilities(self, x: Array, calibration: Cases | None = None) -> Array:
+        """(cases, classes), from one hospital's raw features in the card's order."""
+        logits = self.fitted.logits(self.scaler.for_scoring(x, calibration))
+        return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+
+    def to_bytes(self) -> bytes:
+        arrays = {f"scaler.{name}": getattr(self.scaler, name) for name in SCALER_ARRAYS}
+        arrays |= {f"method.{name}": array for name, array in self.fitted.weights.items()}
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        card = self.card.model_dump_json()
+        # One entry, since safetensors writes several in no fixed order.
+        return save(arrays, {"fedlung": f"{FORMAT} {_checksum(card, arrays)} {card}"})
+
+    @classmethod
+    def read(cls, path: Path | str) -> Self:
+        """From a model file, or from the run's folder that holds one."""
+        path = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+        try:
+            with safe_open(path, "numpy") as file:
+                version, checksum, text = (file.metadata() or {})["fedlung"].split(" ", 2)
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except FileNotFoundError:
+            raise FedlungError(f"{path}: there is no such file.") from None
+        except (OSError, SafetensorError, KeyError, ValueError):
+            raise FedlungError(f"{path}: not a fedlung model, or a damaged one.") from None
+        if version != str(FORMAT):
+            raise FedlungError(
+                f"{path}: the model is in format {version}, and this fedlung reads format "
+                f"{FORMAT}. Upgrade fedlung."
+            )
+        if checksum != _checksum(text, arrays):
+            raise FedlungError(f"{path}: the file is damaged. Copy it again from the run's folder.")
+        try:
+            card = Card.model_validate_json(text)
+        except ValidationError:
+            raise FedlungError(f"{path}: a newer fedlung wrote this model. Upgrade.") from None
+        mean, gain, class_means = (arrays.pop(f"scaler.{name}") for name in SCALER_ARRAYS)
+        scaler = Scaler(card.standardisation, mean, gain, class_means, card.site_variance)
+        weights = {name.removeprefix("method."): array for name, array in arrays.items()}
+        return cls(card, scaler, Fitted(card.method, weights))
+
+
+def _checksum(card: str, arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(card.encode())
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,154 @@
+"""Putting features on one scale across hospitals, without subtracting the disease.
+
+`pooled` is a z-score over all sites, and `per-site` one at each site. `adjusted` models a
+feature as class mean + site offset + noise, and takes each site's offset off the pooled z-score.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from .cases import Array, Cases
+from .federation import Federation
+from .steps import step
+
+Form = Literal["adjusted", "pooled", "per-site"]
+
+# A feature that varies less than this is constant but for rounding, and is set to zero.
+RELATIVE_SPREAD = 1e-10  # of its mean
+ABSOLUTE_SPREAD = 1e-12
+OWN_SCALE_CASES = 5  # under `per-site`, a smaller site uses the pooled scale
+
+
+class Scaler(NamedTuple):
+    form: Form
+    mean: Array  # (features,)
+    gain: Array  # (features,): 1 / standard deviation, or 0 for a constant feature
+    class_means: Array  # (classes, features), as z-scores
+    site_variance: float = 0.0  # between sites, as a fraction of that within them: 1 / lambda
+
+    def for_training(self, cases: Cases) -> Array:
+        return self._standardised(cases.x, cases.x, self._offset(cases))
+
+    def for_scoring(self, x: Array, known: Cases | None = None) -> Array:
+        """Standardise one site's unseen cases, given the labelled cases `known` at that site.
+
+        An offset fitted without some class would pull every case away from that class, so it is
+        used only if `known` covers them all.
+        """
+        covered = known is not None and known.members.any(0).all()
+        offset = self._offset(known) if known is not None and covered else 0.0
+        return self._standardised(x, x if known is None else known.x, offset)
+
+    def _standardised(self, x: Array, own: Array, offset: Array | float) -> Array:
+        mean, gain = self.mean, self.gain
+        if self.form == "per-site" and len(own) >= OWN_SCALE_CASES:
+            count = np.isfinite(own).sum(0)
+            mean = _ratio(np.nansum(own, 0), count)
+            gain = _gain(mean, _ratio(np.nansum((own - mean) ** 2, 0), count))
+        z = (x - mean) * gain - offset
+        z[np.isnan(z)] = 0.0  # a missing value is taken to be average
+        return z
+
+    def _offset(self, cases: Cases) -> Array | float:
+        if not self.site_variance:
+            return 0.0
+        residual = (cases.x - self.mean) * self.gain - self.class_means[cases.y]
+        return np.nansum(residual, 0) / (np.isfinite(residual).sum(0) + 1 / self.site_variance)
+
+
+async def fit_scaler(federation: Federation, form: Form) -> Scaler:
+    """Two passes, so that a feature with a huge mean and a small spread loses no digits."""
+    cells = await federation.sum(class_sums)
+    count = cells.count.sum(0)
+    mean = _ratio(cells.total.sum(0), count)
+    centres = _ratio(cells.total, cells.count)
+    spread = await federation.sum(deviations, centres)
+    between_classes = (cells.count * (centres - mean) ** 2).sum(0)
+    gain = _gain(mean, _ratio(spread.squares + between_classes, count))
+    class_means = (centres - mean) * gain * (cells.count > 0)
+    if form != "adjusted":
+        return Scaler(form, mean, gain, class_means)
+
+    sites = await federation.sum(site_deviations, mean, gain, class_means)
+    variance = _site_variance(cells.count, spread.squares * gain**2, sites)
+    if variance:
+        system = await federation.sum(class_mean_system, mean, gain, 1 / variance)
+        # A class that lacks a feature everywhere has no equation for it, and gets mean zero.
+        matrix = system.matrix + np.eye(len(centres)) * (cells.count.T == 0)[:, None]
+        class_means = np.linalg.solve(matrix, system.vector[..., None])[..., 0].T
+    return Scaler(form, mean, gain, class_means, variance)
+
+
+class ClassSums(NamedTuple):
+    count: Array  # (classes, features), of values that are present
+    total: Array
+
+
+@step
+def class_sums(cases: Cases) -> ClassSums:
+    return _class_sums(cases, cases.x)
+
+
+class Deviations(NamedTuple):
+    squares: Array  # (features,), about the class's mean
+
+
+@step
+def deviations(cases: Cases, centres: Array) -> Deviations:
+    return Deviations(np.nansum((cases.x - centres[cases.y]) ** 2, 0))
+
+
+class SiteDeviations(NamedTuple):
+    """An analysis of variance of sites within classes. A cell is one class at one site."""
+
+    between: Array  # (features,): the sum of squares of cell means about class means
+    cells: Array  # (features,)
+    squared_sizes: Array  # (classes, features)
+
+
+@step
+def site_deviations(cases: Cases, mean: Array, gain: Array, class_means: Array) -> SiteDeviations:
+    count, total = _class_sums(cases, (cases.x - mean) * gain - class_means[cases.y])
+    return SiteDeviations(_ratio(total**2, count).sum(0), (count > 0).sum(0), count**2)
+
+
+class System(NamedTuple):
+    matrix: Array  # (features, classes, classes)
+    vector: Array  # (features, classes)
+
+
+@step
+def class_mean_system(cases: Cases, mean: Array, gain: Array, shrinkage: float) -> System:
+    """This site's share of the normal equations for the class means, its offset eliminated."""
+    count, total = (sums.T for sums in _class_sums(cases, (cases.x - mean) * gain))
+    share = count / (count.sum(1, keepdims=True) + shrinkage)
+    matrix = count[:, :, None] * (np.eye(cases.classes) - share[:, None, :])
+    return System(matrix, total - share * total.sum(1, keepdims=True))
+
+
+def _site_variance(count: Array, squares: Array, sites: SiteDeviations) -> float:
+    """The median over features of the moment estimate of between-site over within-site variance."""
+    between_degrees = sites.cells - (count > 0).sum(0)
+    within = _ratio(squares - sites.between, count.sum(0) - sites.cells)
+    size = count.sum(0) - _ratio(sites.squared_sizes, count).sum(0)
+    usable = (between_degrees > 0) & (within > RELATIVE_SPREAD)
+    if not usable.any():
+        return 0.0
+    between = (sites.between - between_degrees * within)[usable] / size[usable]
+    return max(0.0, float(np.median(between / within[usable])))
+
+
+def _class_sums(cases: Cases, values: Array) -> ClassSums:
+    present = np.isfinite(values)
+    return ClassSums(cases.members.T @ present, cases.members.T @ np.where(present, values, 0.0))
+
+
+def _gain(mean: Array, variance: Array) -> Array:
+    spread = np.sqrt(variance)
+    return _ratio(spread > ABSOLUTE_SPREAD + RELATIVE_SPREAD * np.abs(mean), spread)
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    """Zero where there is nothing to divide by."""
+    return np.divide(above, below, out=np.zeros(np.shape(above)), where=below > 0)

@@ -1,0 +1,117 @@
+"""Who takes part: one set of features and classes, the cohort table, and the folds."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .. import __version__
+from ..common.cases import Array
+from ..common.census import fold_sizes, headcount
+from ..common.description import Description
+from ..common.errors import FedlungError, listed
+from ..common.federation import Federation, Scope
+from ..common.folds import Deal
+from ..common.inclusion import all_reasons
+from ..common.labels import MOST_CLASSES, classes_among
+from ..common.study import Study
+from .results import Census, Group
+
+
+@dataclass(frozen=True, eq=False)
+class Enrolled:
+    federation: Federation  # of all the cases
+    groups: list[list[str]]
+    patients: Array  # (groups, classes)
+    census: Census
+
+
+def agreed_features(sites: list[Description]) -> list[str]:
+    """The features that every site has; any difference in them or in versions is an error."""
+    if not sites:
+        raise FedlungError("No site has a case to train on.")
+    if others := [f"{site.name} ({site.version})" for site in sites if site.version != __version__]:
+        raise FedlungError(f"The server runs fedlung {__version__}, unlike {listed(others)}.")
+    spelling = {name.casefold(): name for site in sites for name in site.features}
+    problems = []
+    for site in sites:
+        if lacking := spelling.keys() - map(str.casefold, site.features):
+            names = listed(spelling[key] for key in sorted(lacking))
+            problems.append(f"{site.name} lacks features that others have: {names}.")
+        elif len(site.features) != len(sites[0].features):
+            problems.append(f"{site.name} has features that differ only in letter case.")
+    if problems:
+        remedy = "Add them, as empty columns if need be, or leave them out with --ignore."
+        raise FedlungError("\n".join([*problems[:8], remedy]))
+    return sites[0].features
+
+
+def agreed_classes(study: Study, sites: list[Description]) -> list[str]:
+    classes = study.classes or classes_among(label for site in sites for label in site.labels)
+    if not 2 <= len(classes) <= MOST_CLASSES:
+        raise FedlungError(
+            f"A study needs from 2 to {MOST_CLASSES} classes, and the training cases have "
+            f"{len(classes)}: {listed(classes)}."
+        )
+    return classes
+
+
+async def enrol(study: Study, sites: list[Description], scope: Scope, width: int) -> Enrolled:
+    groups = _grouped(sites, study.smallest_cell)
+    federation = Federation(scope, width, study.seed, np.zeros(len(scope.classes)))
+    position = {name: at for at, names in enumerate(groups) for name in names}
+    count = await federation.sum(headcount, position)
+
+    def by_class(counts: Array) -> dict[str, int]:
+        return dict(zip(scope.classes, map(round, counts), strict=True))
+
+    reasons = zip(all_reasons(study.include), count.excluded, strict=True)
+    census = Census(
+        groups=[
+            Group(sites=names, patients=by_class(row))
+            for names, row in zip(groups, count.patients, strict=True)
+        ],
+        cases=by_class(count.cases),
+        excluded={reason: round(number) for reason, number in reasons if number},
+    )
+    return Enrolled(replace(federation, counts=count.cases), groups, count.patients, census)
+
+
+async def training_folds(study: Study, enrolled: Enrolled) -> list[Federation]:
+    """For each fold, the federation of the cases outside it."""
+    everyone, patients = enrolled.federation, enrolled.patients.round().astype(int)
+    classes, least = everyone.scope.classes, study.smallest_cell
+    # The counts of a group's later, small sites are unknown. They fill in from the group's end.
+    starts = {
+        name: ((end - (rank or own)) % study.folds).tolist()
+        for names, own, end in zip(enrolled.groups, patients, patients.cumsum(0), strict=True)
+        for rank, name in enumerate(names)
+    }
+    deal = Deal(study.folds, study.seed, starts)
+    # Fold sizes are not asked for when they are bound to be too small.
+    sizes = (
+        await everyone.sum(fold_sizes, deal)
+        if patients.sum(0).min() >= least * study.folds
+        else None
+    )
+    if sizes is None or sizes.patients.min() < least:
+        counts = listed(map("{}: {}".format, classes, patients.sum(0)), MOST_CLASSES)
+        raise FedlungError(
+            f"Each of {study.folds} folds needs at least {least} patients of every class, and "
+            f"there are too few ({counts}). Add cases, merge or leave out a class, "
+            "or ask for fewer folds (--folds, or folds in the study file)."
+        )
+    return [
+        replace(everyone.narrowed(deal=deal, fold=fold), counts=everyone.counts - cases)
+        for fold, cases in enumerate(sizes.cases)
+    ]
+
+
+def _grouped(sites: list[Description], least: int) -> list[list[str]]:
+    """A site too small for figures of its own is counted with others, without asking its size."""
+    ordered = sorted(sites, key=lambda site: re.sub(r"\d+", lambda n: n[0].zfill(20), site.name))
+    groups = [[site.name] for site in ordered if not site.small]
+    small = [site.name for site in ordered if site.small]
+    if len(small) >= least or not groups:
+        return [*groups, small]
+    return [*groups[:-1], groups[-1] + small]

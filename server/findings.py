@@ -1,0 +1,65 @@
+"""Reasons to distrust a study's scores, in plain words."""
+
+from collections.abc import Iterator
+
+from ..common.errors import listed
+from .results import Finding, Results
+
+CHANCE = 0.5
+SITE_GIVES_CLASS = 0.7  # AUC of guessing from the hospital alone
+
+
+def findings(results: Results) -> list[Finding]:
+    return [Finding(code=code, text=text) for code, text in _concerns(results)]
+
+
+def _concerns(results: Results) -> Iterator[tuple[str, str]]:
+    folds, held_out = results.winner.cross_validation, results.winner.held_out
+    within, by_site = results.within_hospital_auc, results.training.site_only_auc
+    if results.synthetic:
+        yield "synthetic", "The data is synthetic. These scores say nothing about patients."
+    if within is None:
+        yield (
+            "disease-and-hospital-inseparable",
+            "No hospital holds enough patients of two classes, so disease and hospital cannot be "
+            "told apart. Every cross-validated score may come from recognising the hospital, and "
+            "the default model was kept without a contest.",
+        )
+    elif within.low <= CHANCE:
+        yield (
+            "no-better-than-chance",
+            f"Among patients of one hospital the AUC is {within}, which chance could give.",
+        )
+    if by_site is not None and by_site >= SITE_GIVES_CLASS and folds.auc:
+        yield (
+            "site-confounding",
+            f"Guessing from the hospital alone scores an AUC of {by_site:.2f}. Ordinary "
+            f"cross-validation ({folds.auc.value:.2f}) rewards recognising the hospital, so do "
+            "not quote it as the model's skill.",
+        )
+    alone = [name for name, scores in folds.classes.items() if not scores.compared_within_hospitals]
+    if within and alone:
+        yield (
+            "class-not-compared",
+            f"Too few patients with {listed(alone)} share a hospital with another class. "
+            "The within-hospital AUC says nothing about telling them apart.",
+        )
+    if held_out is None or results.held_out is None:
+        yield "no-held-out-cohort", "The model was not tested on a held-out cohort."
+    else:
+        if held_out.auc and held_out.auc.low <= CHANCE:
+            yield (
+                "held-out-at-chance",
+                f"On the held-out cohort the AUC is {held_out.auc}, which is not above chance.",
+            )
+        if (held_by_site := results.held_out.site_only_auc or 0) >= SITE_GIVES_CLASS:
+            yield (
+                "held-out-confounding",
+                f"In the held-out cohort the hospital alone scores an AUC of {held_by_site:.2f}. "
+                "Differences between its scanners can raise or lower the held-out score by more "
+                "than its interval shows.",
+            )
+    for name, census in (("training", results.training), ("held-out", results.held_out)):
+        if census and census.excluded:
+            reasons = "; ".join(f"{reason}: {count}" for reason, count in census.excluded.items())
+            yield "cases-excluded", f"Cases were left out of the {name} cohort ({reasons})."

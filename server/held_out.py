@@ -1,0 +1,96 @@
+"""The held-out cohort: more sites, held by the server, that never train."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..client.caselist.reading import Cohort
+from ..client.site import Site, by_site
+from ..common.cases import Array
+from ..common.census import fingerprints, overlap
+from ..common.description import Description
+from ..common.errors import FedlungError, listed
+from ..common.federation import Federation, Request, Scope
+from ..common.labels import label_key
+from ..common.methods.catalogue import Fitted
+from ..common.packing import unpack
+from ..common.protocol import batches
+from ..common.study import Study
+from ..common.tallies import log_odds
+from .exchange import add_up
+
+UNNAMED = "held out"
+
+
+class HeldOut:
+    """Cases that calibrate a hospital are taken out of its score."""
+
+    def __init__(self, study: Study, cohort: Cohort, calibration: Cohort | None) -> None:
+        self._study, self._cohort = study, cohort
+        self._calibration = by_site(calibration, UNNAMED) if calibration else {}
+        self.sites: list[Site] = []
+
+    def match(self, features: list[str]) -> None:
+        """Take the training sites' features, by name. Other columns play no part."""
+        known = {
+            label_key(name): each.in_order(features) for name, each in self._calibration.items()
+        }
+        for name, cohort in sorted(by_site(self._cohort.in_order(features), UNNAMED).items()):
+            calibration = known.pop(label_key(name), None)
+            if calibration and not cohort.anonymous:
+                used = {case.patient for case in calibration.included().cases}
+                cohort = cohort[[at for at, c in enumerate(cohort.cases) if c.patient not in used]]
+            self.sites.append(Site(name, cohort, self._study, calibration))
+        if known:
+            raise FedlungError(
+                f"{self._study.calibration}: no held-out case is at {listed(known)}."
+            )
+        if not any(site.cohort.cases for site in self.sites):
+            raise FedlungError(f"{self._cohort.path}: no case is left to score.")
+
+    def __call__(self, requests: list[Request]) -> list[list[Array]]:
+        return [
+            total
+            for count, packed in batches(requests)
+            for total in add_up(((s.name, s.answer(unpack(packed))) for s in self.sites), count)
+        ]
+
+    def exact_edges(self, scope: Scope, models: list[Fitted]) -> Array:
+        """A bin for each score that occurs, so that the held-out AUC is exact."""
+        features = [
+            site.cases_in(list(scope.classes), tested=True, scaler=scope.scaler).x
+            for site in self.sites
+        ]
+        odds = [log_odds(model.logits(x)).ravel() for model in models for x in features]
+        scores = np.unique(np.concatenate(odds))
+        return (scores[1:] + scores[:-1]) / 2
+
+    async def refuse_overlap(self, training: Federation, sites: Sequence[Description]) -> None:
+        held = [site.cases_in(list(training.scope.classes)) for site in self.sites]
+        cases = [case for site in self.sites for case in site.cohort.cases]
+        homes = np.array([label_key(each.site) for each in held for _ in range(len(each))])
+        comparable = {
+            site.name: (homes == label_key(site.name)) | (not self._study.ids_are_per_site)
+            if not (site.anonymous or self._cohort.anonymous)
+            else np.zeros(len(cases), bool)
+            for site in sites
+        }
+        found = await training.sum(
+            overlap,
+            np.concatenate([each.case for each in held]),
+            np.concatenate([each.patient for each in held]),
+            np.concatenate([fingerprints(each.x) for each in held]),
+            comparable,
+        )
+        path = self._cohort.path
+        if named := [cases[at].patient for at in np.flatnonzero(found.same_patient)]:
+            raise FedlungError(
+                f"{path}: these held-out patients are also in training: "
+                f"{listed(dict.fromkeys(named))}. Keep each in one list. If they are other people "
+                "with the same ids, set ids_are_per_site = true in the study file."
+            )
+        if alike := [cases[at].id for at in np.flatnonzero(found.same_features)]:
+            raise FedlungError(
+                f"{path}: these held-out cases have exactly the features of a training case, "
+                f"so they are the same scan: {listed(alike)}. Keep each in one list."
+            )

@@ -1,0 +1,99 @@
+"""What a study found: the content of metrics.json."""
+
+from typing import Any, Literal
+
+from ..common.settings import Settings
+
+FORMAT = 1
+
+
+class Estimate(Settings):
+    """A score and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
+
+
+class ClassScores(Settings):
+    """One class against the rest. A score is None where the cases do not define it."""
+
+    compared_within_hospitals: bool
+    auc: Estimate | None
+    sensitivity: Estimate | None
+    specificity: Estimate | None
+
+
+class Scores(Settings):
+    """AUCs and F1 are means over the classes."""
+
+    within_hospital_auc: Estimate | None
+    auc: Estimate | None
+    accuracy: Estimate | None
+    balanced_accuracy: Estimate | None
+    f1: Estimate | None
+    classes: dict[str, ClassScores]
+    confusion: list[list[int]]  # a row for each true class
+
+
+class Trial(Settings):
+    settings: dict[str, Any]  # those that the grid varies
+    within_hospital_auc: Estimate | None
+    auc: Estimate | None
+
+
+class MethodResults(Settings):
+    settings: dict[str, Any]
+    cross_validation: Scores
+    held_out: Scores | None
+    tried: list[Trial]
+
+
+class Group(Settings):
+    sites: list[str]
+    patients: dict[str, int]
+
+
+class Census(Settings):
+    groups: list[Group]
+    cases: dict[str, int]
+    excluded: dict[str, int]  # cases, by reason
+    site_only_auc: float | None = None  # of guessing the class from the hospital alone
+
+    @property
+    def sites(self) -> int:
+        return sum(len(group.sites) for group in self.groups)
+
+
+class Finding(Settings):
+    code: str
+    text: str
+
+
+class Traffic(Settings):
+    rounds: int
+    bytes_sent: int
+    bytes_received: int
+
+
+class Results(Settings):
+    format: Literal[1] = FORMAT
+    fedlung: str
+    name: str
+    synthetic: bool
+    selected: str
+    within_hospital_auc: Estimate | None  # the selected model's, corrected for the pick
+    findings: list[Finding] = []
+    classes: list[str]
+    features: int
+    training: Census
+    held_out: Census | None
+    methods: dict[str, MethodResults]
+    traffic: Traffic
+
+    @property
+    def winner(self) -> MethodResults:
+        return self.methods[self.selected]

@@ -1,0 +1,23 @@
+"""The demonstration: synthetic scans at nine hospitals, through to a report."""
+
+from pathlib import Path
+
+from ..common.study import Study
+from ..server.run_folder import Run, refuse_taken
+from .phantoms import write_demo_cohort
+from .simulate import simulate
+
+
+def demo(out: Path | str = "fedlung-demo", *, seed: int = 0, overwrite: bool = False) -> Run:
+    """Write synthetic chest scans under `out`, and run the default study on them."""
+    refuse_taken(Path(out), overwrite)
+    cases, held_out = write_demo_cohort(Path(out) / "synthetic-cohort", seed)
+    study = Study(
+        name="Synthetic demonstration",
+        synthetic=True,
+        cases=cases,
+        validation=held_out,
+        classes=["normal", "ground-glass", "consolidation"],
+        seed=seed,
+    )
+    return simulate(study, out, overwrite=overwrite)

@@ -1,0 +1,64 @@
+"""Cutting one case list into hospitals."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..client.caselist.reading import Cohort
+from ..common.cases import draw, keys_of
+from ..common.errors import FedlungError, listed
+from ..common.labels import classes_among, label_key
+from ..common.study import Study
+
+# The DSAE paper's COVID patients by hospital. The first also holds all the other patients.
+PAPER_HOSPITALS = 11, 14, 1, 51, 34, 10, 12, 75, 9
+
+
+def assign_sites(cohort: Cohort, study: Study) -> Cohort:
+    """Give every case a site, as the study's `split` says or else as the list does."""
+    if study.split is None:
+        _check_listed_sites(cohort, study)
+        return cohort
+    labels = {case.patient: label_key(case.label) for case in cohort.included().cases}
+    order = np.argsort(draw(keys_of(name.encode() for name in labels), study.seed, 1))
+    patients = sorted((list(labels)[at] for at in order), key=labels.__getitem__)
+    if study.split == "paper":
+        numbers = _like_the_paper([labels[patient] for patient in patients], study)
+    elif study.split > len(patients):
+        raise FedlungError(
+            f"{cohort.path}: {len(patients)} patients cannot fill {study.split} sites."
+        )
+    else:
+        numbers = [at % study.split for at in range(len(patients))]
+    site = dict(zip(patients, numbers, strict=True))
+    cases = [replace(case, site=f"site-{site.get(case.patient, 0) + 1}") for case in cohort.cases]
+    return replace(cohort, cases=cases)
+
+
+def _like_the_paper(labels: list[str], study: Study) -> list[int]:
+    """The class called covid, or else the last one, is spread over nine hospitals."""
+    classes = [label_key(name) for name in study.classes or classes_among(labels)]
+    spread = next((name for name in classes if name.startswith("covid")), classes[-1])
+    count, shares = labels.count(spread), np.array(PAPER_HOSPITALS)
+    if count < len(shares):
+        raise FedlungError(f"{count} patients with {spread} cannot fill {len(shares)} sites.")
+    sizes = np.ones(len(shares), int)
+    for _ in range(count - len(shares)):
+        sizes[np.argmax(shares / (sizes + 0.5))] += 1  # Sainte-Laguë's apportionment
+    hospitals = iter(np.repeat(range(len(shares)), sizes).tolist())
+    return [next(hospitals) if label == spread else 0 for label in labels]
+
+
+def _check_listed_sites(cohort: Cohort, study: Study) -> None:
+    cases = cohort.included().cases
+    if 0 < len(blank := [case.line for case in cases if not case.site]) < len(cases):
+        raise FedlungError(f"{cohort.path}: there is no site in row {listed(blank)}.")
+    homes: dict[str, set[str]] = {}
+    for case in cases:
+        homes.setdefault(case.patient, set()).add(label_key(case.site))
+    if not study.ids_are_per_site and (both := [name for name in homes if len(homes[name]) > 1]):
+        raise FedlungError(
+            f"{cohort.path}: these patients are at two sites, which cannot keep their scans in one "
+            f"fold: {listed(both)}. List each under one site. If each hospital numbers its own "
+            "patients, set ids_are_per_site = true in the study file."
+        )

@@ -1,0 +1,72 @@
+"""A whole study on one machine."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..common.errors import FedlungError
+from ..common.settings import unknown_name
+from ..common.study import Study
+from ..server.app import Job
+from ..server.run_folder import Run, refuse_taken
+from .consortium import load
+from .engines import in_process, on_ray
+
+ENGINES = {"local": in_process, "ray": on_ray}
+
+
+def simulate(
+    study: Study | Path | str,
+    out: Path | str,
+    *,
+    id: str | None = None,
+    label: str | None = None,
+    sites: int | str | None = None,
+    validation: Path | str | None = None,
+    method: str | Sequence[str] = (),
+    ignore: str | Sequence[str] = (),
+    folds: int | None = None,
+    seed: int | None = None,
+    engine: str = "local",
+    overwrite: bool = False,
+) -> Run:
+    """Train across simulated hospitals, and write the report and the model to the folder `out`.
+
+    `study` is a study file or a case list, and the other arguments override what it says. `sites`
+    is a number of even sites, "paper" for nine like the DSAE paper's, or the column naming them.
+    """
+    if engine not in ENGINES:
+        raise FedlungError(unknown_name("engine", engine, list(ENGINES)))
+    given = study if isinstance(study, Study) else study_at(Path(study))
+    ignored = [*given.columns.ignore, *_several(ignore)]
+    columns = dict(given.columns) | _stated(id=id, label=label, ignore=ignored)
+    changes = _stated(validation=validation, folds=folds, seed=seed)
+    if sites == "paper" or str(sites).lstrip("-").isdecimal():
+        changes["split"] = sites
+    elif sites is not None:
+        changes["split"], columns["site"] = None, sites
+    if names := [name.casefold() for name in _several(method)]:
+        changes["methods"] = {name: given.methods.get(name, {}) for name in names}
+    study = given.changed(columns=columns, **changes)
+
+    refuse_taken(Path(out), overwrite)
+    consortium = load(study)
+    job = Job(study, consortium.held_out, Path(out), overwrite, nodes=len(consortium.sites))
+    ENGINES[engine](job, consortium)
+    assert job.run
+    return job.run
+
+
+def study_at(path: Path) -> Study:
+    """A study file, or the default study of a case list."""
+    if path.suffix.lower() == ".toml":
+        return Study.read(path)
+    return Study(name=path.name.split(".")[0], cases=path)
+
+
+def _several(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _stated(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

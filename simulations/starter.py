@@ -1,0 +1,33 @@
+"""The files that a new study starts from."""
+
+from pathlib import Path
+
+from ..common.errors import FedlungError
+from ..common.files import write_atomically
+from ..common.progress import console
+from ..common.tables import write_table
+
+EXAMPLE = [
+    ["id", "label", "site", "scan", "mask", "age", "sex"],
+    ["case-001", "covid", "north", "scans/case-001.nii.gz", "", "64", "F"],
+    ["case-002", "normal", "north", "scans/case-002.nrrd", "masks/case-002.nrrd", "51", "M"],
+    ["case-003", "covid", "south", "scans/case-003-dicom", "", "70", "M"],
+]
+
+
+def init(folder: Path | str, *, scans: Path | str | None = None) -> Path:
+    """Write a commented study.toml and a cases.csv, and return the first.
+
+    The list is an example, or else is drafted from the tree of DICOM exports under `scans`.
+    """
+    study, cases = Path(folder, "study.toml"), Path(folder, "cases.csv")
+    for taken in (path for path in (study, cases) if path.exists()):
+        raise FedlungError(f"{taken} already exists. Choose another folder.")
+    if scans is None:
+        write_table(cases, EXAMPLE[0], EXAMPLE[1:])
+    else:
+        from ..client.scans.drafting import draft_case_list
+
+        console.print(str(draft_case_list(Path(scans), cases)))
+    write_atomically(study, Path(__file__).with_name("starter.toml").read_bytes())
+    return study
