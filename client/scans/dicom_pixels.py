@@ -77,24 +77,25 @@ def is_available(syntax: str) -> bool:
     return syntax in CODECS
 
 
-def decode_frame(encoded: bytes, runner: DecodeRunner) -> bytes:
+def decode_frame(encoded: bytes, runner: DecodeRunner) -> bytearray:
     import imagecodecs
 
     decode = getattr(imagecodecs, CODECS[runner.transfer_syntax])
     if runner.transfer_syntax == uid.RLELossless:
         runner.set_option("planar_configuration", 1)
-        return decode(encoded, runner.pixel_dtype)
+        return decode(encoded, runner.pixel_dtype, out=bytearray)
     # Given half a picture, libjpeg paints the rest grey.
     if b"\xff\xd9" not in encoded[-16:]:
         raise ValueError("a compressed frame has no end marker")
-    pixels = decode(encoded)
+    # pydicom knows from the header whether the colours need converting, and libjpeg would guess.
+    colour = runner.samples_per_pixel == 3 and runner.transfer_syntax in uid.JPEGTransferSyntaxes
+    pixels = decode(encoded, **({"colorspace": "RGB", "outcolorspace": "RGB"} if colour else {}))
     if pixels.shape[:2] != (runner.rows, runner.columns):
         raise ValueError("a compressed frame's size is not the header's")
     if pixels.ndim == 3:
         runner.set_option("planar_configuration", 0)
-        if runner.transfer_syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit):
-            runner.set_option("photometric_interpretation", "RGB")  # libjpeg has converted it
-    return pixels.astype(runner.pixel_dtype, copy=False).tobytes()
+    # Writable, because pydicom corrects the sign in place.
+    return bytearray(np.ascontiguousarray(pixels, runner.pixel_dtype).data)
 
 
 for _syntax in CODECS:

@@ -17,8 +17,8 @@ MIN_CONTRAST = 0.3  # standard deviations of the picture
 MIN_ROWS = 0.6  # share of rows
 MAX_BLACK = 0.1  # share of pixels
 
-# The limit above is the lower one, and has its own message.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Pillow warns of odd metadata, which is not used, and of sizes that are refused here anyway.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def read_picture(path: Path) -> np.ndarray:

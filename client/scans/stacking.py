@@ -1,6 +1,9 @@
 """Building a volume with its true geometry from the slices of a DICOM series."""
 
 import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from statistics import median_low
 
@@ -8,7 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from ...common.errors import FedlungError
-from .dicom_pixels import stored_frames
+from .dicom_pixels import CODECS, stored_frames
 from .dicom_series import Slice, grouped, parallel
 from .grids import image_on, require_within_limit, right_angled, straightened
 
@@ -111,17 +114,32 @@ def _rescaled(path: Path, slices: list[Slice], size: tuple[int, int, int]) -> np
         dtype = np.dtype(np.int16)
     require_within_limit(path, size, dtype.itemsize)
     voxels = np.empty((len(slices), layout.rows, layout.columns), dtype)
-    for in_file in grouped(enumerate(slices), lambda pair: pair[1].header.path):
-        in_file.sort(key=lambda pair: pair[1].number)
-        frames = stored_frames(in_file[0][1].header, [item.number for _, item in in_file])
-        for (z, item), stored in zip(in_file, frames, strict=True):
-            values = _real_values(stored, item.frame.slope, item.frame.intercept)
-            if not _holds(voxels.dtype, values):
-                wider = np.dtype(np.int32 if _holds(np.dtype(np.int32), values) else np.float64)
-                require_within_limit(path, size, wider.itemsize)
-                voxels = voxels.astype(wider)
-            voxels[z] = values
+    for z, stored in _decoded(slices):
+        values = _real_values(stored, slices[z].frame.slope, slices[z].frame.intercept)
+        if not _holds(voxels.dtype, values):
+            wider = np.dtype(np.int32 if _holds(np.dtype(np.int32), values) else np.float64)
+            require_within_limit(path, size, wider.itemsize)
+            voxels = voxels.astype(wider)
+        voxels[z] = values
     return voxels
+
+
+def _decoded(slices: list[Slice]) -> Iterator[tuple[int, np.ndarray]]:
+    """Each slice's place in the list and its stored pixels, file by file."""
+
+    def of_file(places: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+        places = sorted(places, key=lambda z: slices[z].number)
+        frames = stored_frames(slices[places[0]].header, [slices[z].number for z in places])
+        return zip(places, frames, strict=True)
+
+    files = grouped(range(len(slices)), lambda z: slices[z].header.path)
+    if len(files) == 1 or not any(item.header.syntax in CODECS for item in slices):
+        yield from chain.from_iterable(map(of_file, files))
+        return
+    # The codecs take most of the time, and run outside Python's lock.
+    with ThreadPoolExecutor(sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()) as pool:
+        for frames in pool.map(lambda places: list(of_file(places)), files):
+            yield from frames
 
 
 def _real_values(stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Volumes stored as NIfTI, NRRD or MetaImage."""
 
-import gzip
 import logging
 import math
 import zlib
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from isal import igzip
 
 from ...common.errors import FedlungError
 from .failures import reading_as
@@ -106,7 +106,7 @@ def _read_nifti(path: Path) -> sitk.Image:
     if (stored.dataobj.slope, stored.dataobj.inter) != (1, 0) and dtype.kind != "f":
         dtype = np.dtype(np.float32)
     require_within_limit(path, size, dtype.itemsize)
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+    with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         voxels = np.asarray(stored.from_stream(file).dataobj, dtype).reshape(size, order="F").T
         while file.read(CHUNK_BYTES):  # gzip verifies its checksum on reaching the end
             pass

@@ -24,6 +24,19 @@ def test_every_encoding_of_pydicoms_sample_reads_alike(encoding):
     assert_array_equal(voxels(SAMPLES / f"MR_small_{encoding}.dcm")[0], expected)
 
 
+def test_jpeg_2000_that_disagrees_with_its_header_about_the_sign():
+    path = SAMPLES / "J2K_pixelrep_mismatch.dcm"
+    dataset = pydicom.dcmread(path)
+    expected = pydicom.pixels.pixel_array(path, decoding_plugin="pillow")
+    assert_array_equal(voxels(path).squeeze(), expected + dataset.RescaleIntercept)
+
+
+@pytest.mark.filterwarnings("ignore:Expected explicit VR")
+def test_a_colour_jpeg_is_converted_as_its_header_says():
+    plain = voxels(SAMPLES / "SC_rgb_jpeg_dcmd.dcm").astype(int)
+    assert np.abs(voxels(SAMPLES / "SC_rgb_jpeg.dcm") - plain).max() <= 1
+
+
 def compress_with_gdcm(file, compressor, signed):
     dataset = pydicom.dcmread(file)
     pixels = dataset.pixel_array.astype(np.int16) - 1024 if signed else dataset.pixel_array
