@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -104,14 +105,26 @@ class Extractor:
             mask = segmentation.segment_lungs(image)
         else:
             mask = read_mask(source.mask, scan, source.structure)
-        held = sitk.GetArrayViewFromImage(image).nbytes
-        extracting = mask.GetNumberOfPixels() + engine.peak_bytes(image, mask, self._settings)
-        need = max(READING_COPIES * held, held + extracting)
+        threads, need = self._allotment(image, mask)
         claim(need)
         self._stop_if_asked()
+        return engine.extract_features(image, mask, self._settings, threads)
+
+    def _allotment(self, image: sitk.Image, mask: sitk.Image) -> tuple[int, int]:
+        """A case's threads, and the bytes that it needs with them."""
+        scan_bytes, mask_bytes = (sitk.GetArrayViewFromImage(i).nbytes for i in (image, mask))
+
+        @cache
+        def need(threads: int) -> int:
+            extracting = mask_bytes + engine.peak_bytes(image, mask, self._settings, threads)
+            return max(READING_COPIES * scan_bytes, scan_bytes + extracting)
+
         # Cores that no other case can use, for want of cases or of memory, go to this one.
-        abreast = min(self.cores, len(self._unfinished), self._budget.total // need)
-        return engine.extract_features(image, mask, self._settings, self.cores // abreast)
+        abreast = min(self.cores, len(self._unfinished), self._budget.total // need(1))
+        threads = self.cores // max(abreast, 1)
+        while threads > 1 and need(threads) > self._budget.total:
+            threads //= 2
+        return threads, need(threads)
 
     def _stop_if_asked(self) -> None:
         if self.stopped.is_set():

@@ -2,7 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from .phantom import CLASSES, Scanner, chest_phantom
 
 STATURE = 0.4  # of an adult; at 1 mm, that leaves a sixteenth of the voxels to measure
 PIXELS = (100, 76)  # along x and y
+DOSE_SPREAD = 0.2  # of the log of the noise, between the patients of one hospital
 HEADER = ("id", "label", "site", "scan", "age", "sex")
 
 
@@ -30,19 +31,19 @@ class Hospital:
 
 
 TRAINING = (
-    Hospital("A", (46, 16, 46), Scanner(20, 0.60), 2.0),
+    Hospital("A", (46, 16, 46), Scanner(20, 0.60), 1.93),
     Hospital("B", (0, 3, 0), Scanner(26, 0.52), 1.6),
     Hospital("C", (0, 1, 0), Scanner(14, 0.75), 2.8),
     Hospital("D", (0, 9, 0), Scanner(23, 0.56), 2.24),
     Hospital("E", (0, 6, 0), Scanner(16, 0.66), 1.75),
     Hospital("F", (0, 2, 0), Scanner(30, 0.50), 1.4),
     Hospital("G", (0, 2, 0), Scanner(15, 0.70), 2.55),
-    Hospital("H", (0, 13, 0), Scanner(18, 0.63), 1.87),
+    Hospital("H", (0, 13, 0), Scanner(18, 0.63), 2.0),
     Hospital("I", (0, 2, 0), Scanner(25, 0.58), 2.33),
 )
 HELD_OUT = (
-    Hospital("J", (15, 0, 15), Scanner(22, 0.62), 1.93),
-    Hospital("K", (0, 15, 0), Scanner(19, 0.57), 2.15),
+    Hospital("J", (15, 0, 15), Scanner(21, 0.61), 1.9),
+    Hospital("K", (0, 15, 0), Scanner(19, 0.59), 2.04),
 )
 
 
@@ -95,17 +96,18 @@ def _patients(hospital: Hospital, seed: int, scale: float) -> list[_Patient]:
 def _write_scan(patient: _Patient, folder: Path) -> tuple[object, ...]:
     """Write the patient's scan, and return their row of the case list."""
     hospital = patient.hospital
+    rng = np.random.default_rng(patient.seed.spawn(1)[0])
+    noise = hospital.scanner.noise * rng.lognormal(0, DOSE_SPREAD)
     slices = round(FIELD[0] * STATURE / hospital.slice_thickness)
     phantom = chest_phantom(
         patient.label,
         size=(*PIXELS, slices),
         stature=STATURE,
-        scanner=hospital.scanner,
+        scanner=replace(hospital.scanner, noise=noise),
         seed=patient.seed,
     )
     scan = f"scans/{patient.id}.nii.gz"
     with replacing(folder / scan) as scratch:
         sitk.WriteImage(phantom.image, scratch)
-    rng = np.random.default_rng(patient.seed.spawn(1)[0])
     age, sex = int(rng.triangular(18, 55, 90)), rng.choice(["F", "M"]).item()
     return patient.id, patient.label, f"Hospital {hospital.name}", scan, age, sex

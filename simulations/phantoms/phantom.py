@@ -23,22 +23,25 @@ from .anatomy import (
 
 
 @dataclass(frozen=True)
-class Opacities:
-    """The ranges from which a class draws its patches; lengths are an adult's."""
-
-    count: tuple[int, int]
-    radius: tuple[float, float]  # mm
-    density: tuple[float, float]  # HU
-    edge: float  # mm over which a patch fades
+class Opacity:
+    density: tuple[float, float]  # HU, from and to
+    edge: float  # mm over which it fades
 
 
-# The ranges overlap, and healthy lungs have small scars, so that no class is trivial to tell.
-OPACITIES = {
-    "normal": Opacities((0, 2), (4, 11), (-650, -100), 6),
-    "ground-glass": Opacities((3, 8), (14, 32), (-680, -420), 12),
-    "consolidation": Opacities((1, 4), (12, 30), (-200, 40), 5),
+@dataclass(frozen=True)
+class Disease:
+    patches: dict[Opacity, tuple[int, int]]  # how many of each kind, from and to
+    radius: tuple[float, float]  # mm, from the mildest adult to the worst
+
+
+HAZY, DENSE = Opacity((-680, -420), 12), Opacity((-200, 40), 5)
+# Diseases mix both kinds and may be mild, and healthy lungs have scars: no class is easy to tell.
+DISEASES = {
+    "normal": Disease({HAZY: (0, 3), DENSE: (0, 1)}, (4, 18)),
+    "ground-glass": Disease({HAZY: (3, 8), DENSE: (0, 1)}, (12, 28)),
+    "consolidation": Disease({HAZY: (0, 3), DENSE: (1, 4)}, (10, 26)),
 }
-CLASSES = tuple(OPACITIES)
+CLASSES = tuple(DISEASES)
 MOTTLE = 14.0  # mm; the grain of uneven density
 
 
@@ -66,13 +69,13 @@ def chest_phantom(
 
     The field of view is 340 x 260 x 280 mm times `stature`, which scales the whole patient.
     """
-    if label not in OPACITIES:
+    if label not in DISEASES:
         raise FedlungError(unknown_name("class", label, list(CLASSES)))
     scanner = scanner or Scanner()
     rng = np.random.default_rng(seed)
     space = Space(size[::-1])
     values, depth = draw_chest(space, rng)
-    paint(values, space.cover(depth), _lung_density(space, depth, OPACITIES[label], rng))
+    paint(values, space.cover(depth), _lung_density(space, depth, DISEASES[label], rng))
     airways = airway_depth(space)
     paint(values, space.cover(airways + 2), SOFT_TISSUE)
     paint(values, space.cover(airways), AIR)
@@ -89,19 +92,20 @@ def chest_phantom(
 
 
 def _lung_density(
-    space: Space, depth: Volume, opacities: Opacities, rng: np.random.Generator
+    space: Space, depth: Volume, disease: Disease, rng: np.random.Generator
 ) -> Volume:
     mottle = _mottle(space, rng)
     # The breath held sets the density, and gravity adds to it towards the back.
     density = rng.uniform(-880, -800) + rng.uniform(0.1, 0.4) * space.axes[1]
     density = density + rng.uniform(8, 20) * mottle
     peripheral = np.argwhere(((depth > 8) & (depth < 25))[::2, ::2, ::2]) * 2
-    for _ in range(rng.integers(*opacities.count, endpoint=True)):
-        centre = (rng.choice(peripheral) + 0.5) * space.steps - np.divide(FIELD, 2)
-        radii = rng.uniform(*opacities.radius) * rng.uniform(0.8, 1.25, 3)
-        inside = space.depth(centre, radii) + 3 * mottle
-        cover = np.clip(inside / opacities.edge + 0.5, 0, 1)
-        paint(density, cover, rng.uniform(*opacities.density))
+    radius = rng.uniform(*disease.radius)
+    for opacity, counts in disease.patches.items():
+        for _ in range(rng.integers(*counts, endpoint=True)):
+            centre = (rng.choice(peripheral) + 0.5) * space.steps - np.divide(FIELD, 2)
+            inside = space.depth(centre, radius * rng.uniform(0.7, 1.3, 3)) + 3 * mottle
+            cover = np.clip(inside / opacity.edge + 0.5, 0, 1)
+            paint(density, cover, rng.uniform(*opacity.density))
     paint(density, vessel_cover(space, rng), SOFT_TISSUE)
     return density
 

@@ -226,6 +226,12 @@ def test_cases_that_fit_one_at_a_time_get_every_thread(sources, runs, monkeypatc
     assert runs == [3] * 4
 
 
+def test_a_case_takes_fewer_threads_rather_than_too_much_memory(sources, runs, monkeypatch):
+    monkeypatch.setattr(engine, "peak_bytes", lambda *case: case[-1] * 400_000_000)
+    assert offsets(extract_cohort(sources[:1], QUICK, workers=8, memory_gb=1)) == [0]
+    assert runs == [2]
+
+
 def test_a_case_beyond_the_budget_is_refused_before_it_runs(sources, runs):
     [error] = extract_cohort(sources[:1], QUICK, memory_gb=1e-4)
     assert f"{sources[0].scan}: it needs about" in str(error)
