@@ -1,41 +1,51 @@
 """The Flower ClientApp."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Protocol
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
+from ..common.description import Description
 from ..common.errors import FedlungError
 from ..common.packing import pack
-from ..common.protocol import addressee_of, body_of, content_of
-from .site import Site
+from ..common.protocol import addressee_of, content_of, packed_in
 
 REFUSED = 0  # Flower's code for an error that is the app's own
 
 
-def client_app(sites_of: Callable[[Context], Mapping[str, Site]]) -> ClientApp:
+class Respondent(Protocol):
+    """A site as the server meets it. The text of a FedlungError that it raises is sent back."""
+
+    @property
+    def description(self) -> Description: ...
+
+    def reply(self, request: bytes) -> bytes: ...
+
+
+def client_app(sites_of: Callable[[Context], Mapping[str, Respondent]]) -> ClientApp:
     """`sites_of` gives the sites that a node hosts: one at a hospital, any number in simulation."""
     app = ClientApp()
 
     @app.query("describe")
     def describe(message: Message, context: Context) -> Message:
         return _reply(
-            message, lambda: [site.description.model_dump() for site in sites_of(context).values()]
+            message,
+            lambda: pack([site.description.model_dump() for site in sites_of(context).values()]),
         )
 
-    @app.train("sum")
-    def share(message: Message, context: Context) -> Message:
+    @app.train("request")
+    def request(message: Message, context: Context) -> Message:
         content = message.content
         return _reply(
-            message, lambda: sites_of(context)[addressee_of(content)].answer(body_of(content))
+            message, lambda: sites_of(context)[addressee_of(content)].reply(packed_in(content))
         )
 
     return app
 
 
-def _reply(message: Message, work: Callable[[], Any]) -> Message:
+def _reply(message: Message, work: Callable[[], bytes]) -> Message:
     try:
-        return Message(content_of(pack(work())), reply_to=message)
+        return Message(content_of(work()), reply_to=message)
     except FedlungError as error:
         return Message(Error(REFUSED, str(error)), reply_to=message)

@@ -2,7 +2,6 @@
 
 from collections import Counter, OrderedDict
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from ..common.errors import FedlungError
 from ..common.folds import Deal
 from ..common.inclusion import all_reasons
 from ..common.labels import classes_among, label_key
-from ..common.packing import unpack
+from ..common.packing import pack, unpack
 from ..common.standardisation import Scaler
 from ..common.steps import step_named
 from ..common.study import Study
@@ -38,7 +37,7 @@ class Site:
         self._excluded = np.array([reasons[each] for each in all_reasons(study.include)], float)
         self._scopes: OrderedDict[str, Cases] = OrderedDict()
 
-    @cached_property
+    @property
     def description(self) -> Description:
         cases = self.cohort.cases
         return Description(
@@ -50,6 +49,9 @@ class Site:
             of_scans=self.cohort.of_scans,
             anonymous=self.cohort.anonymous,
         )
+
+    def reply(self, request: bytes) -> bytes:
+        return pack(self.answer(unpack(request)))
 
     def answer(self, batch: dict[str, Any]) -> list[list[Array]]:
         """This site's share of each sum in a round."""

@@ -60,28 +60,28 @@ class Scaler(NamedTuple):
 async def fit_scaler(federation: Federation, form: Form) -> Scaler:
     """Two passes, so that a feature with a huge mean and a small spread loses no digits."""
     cells = await federation.sum(class_sums)
-    count = cells.count.sum(0)
+    count = cells.size.sum(0)
     mean = _ratio(cells.total.sum(0), count)
-    centres = _ratio(cells.total, cells.count)
+    centres = _ratio(cells.total, cells.size)
     spread = await federation.sum(deviations, centres)
-    between_classes = (cells.count * (centres - mean) ** 2).sum(0)
+    between_classes = (cells.size * (centres - mean) ** 2).sum(0)
     gain = _gain(mean, _ratio(spread.squares + between_classes, count))
-    class_means = (centres - mean) * gain * (cells.count > 0)
+    class_means = (centres - mean) * gain * (cells.size > 0)
     if form != "adjusted":
         return Scaler(form, mean, gain, class_means)
 
     sites = await federation.sum(site_deviations, mean, gain, class_means)
-    variance = _site_variance(cells.count, spread.squares * gain**2, sites)
+    variance = _site_variance(cells.size, spread.squares * gain**2, sites)
     if variance:
         system = await federation.sum(class_mean_system, mean, gain, 1 / variance)
         # A class that lacks a feature everywhere has no equation for it, and gets mean zero.
-        matrix = system.matrix + np.eye(len(centres)) * (cells.count.T == 0)[:, None]
+        matrix = system.matrix + np.eye(len(centres)) * (cells.size.T == 0)[:, None]
         class_means = np.linalg.solve(matrix, system.vector[..., None])[..., 0].T
     return Scaler(form, mean, gain, class_means, variance)
 
 
 class ClassSums(NamedTuple):
-    count: Array  # (classes, features), of values that are present
+    size: Array  # (classes, features), of values that are present
     total: Array
 
 

@@ -1,6 +1,7 @@
 """The study file."""
 
 import tomllib
+from hashlib import sha256
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -30,6 +31,7 @@ ListPath = Annotated[Path, AfterValidator(_beside_the_study)]
 
 class SiteSettings(Settings):
     cases: ListPath | None = None
+    role: Literal["trains", "validates"] = "trains"
     labels: dict[str, str] = {}  # this site's name for a class -> the study's
 
 
@@ -52,16 +54,19 @@ class Study(Settings):
     columns: Columns = Columns()
     ids_are_per_site: bool = False
 
-    classes: list[str] = Field([], max_length=MOST_CLASSES)
+    classes: list[str] = Field(default=[], max_length=MOST_CLASSES)
     labels: dict[str, str] = {}
     include: dict[str, Rule] = {}
     extraction: Extraction | None = None
 
     standardisation: Form = "adjusted"
-    methods: dict[str, dict[str, Any]] = Field({"logistic": {}, "dsae": {}}, min_length=1)
-    folds: int = Field(5, ge=2, le=20)
-    smallest_cell: int = Field(5, ge=1)
-    seed: int = Field(0, ge=0, lt=2**63)
+    methods: dict[str, dict[str, Any]] = Field(default={"logistic": {}, "dsae": {}}, min_length=1)
+    folds: int = Field(default=5, ge=2, le=20)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+
+    smallest_cell: int = Field(default=5, ge=1)
+    secure_aggregation: bool = False  # always on in deployment
+    epsilon: Literal["none"] | None = None  # a deployed study has to state it
 
     @field_validator("methods", mode="before")
     @classmethod
@@ -131,6 +136,17 @@ class Study(Settings):
                 method.SETTINGS().model_dump() | method.GRID | self.methods[name]
             )
         return tomli_w.dumps(table)
+
+    def shared(self) -> Self:
+        """The study as hospitals get it: without anyone's paths, and with masks on."""
+        sites = {name: own.model_copy(update={"cases": None}) for name, own in self.site.items()}
+        paths = dict.fromkeys(("cases", "split", "validation", "calibration"))
+        return self.changed(site=sites, secure_aggregation=True, **paths)
+
+    @property
+    def digest(self) -> str:
+        """What a hospital approves: a hash of every shared setting, defaults included."""
+        return sha256(self.shared().as_toml().encode()).hexdigest()
 
     def _grid(self, method: str) -> dict[str, list[Any]]:
         table = method_named(method).GRID | self.methods[method]

@@ -1,6 +1,6 @@
 """Steps that score models: counts from which the server works out every metric and its error."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,8 @@ def tally(cases: Cases, models: list[Fitted], edges: Array) -> Tally:
     for position, model in enumerate(models):
         odds = log_odds(Fitted(*model).logits(cases.x))
         np.add.at(confusion[position], (cases.y, odds.argmax(1)), 1)
-        np.add.at(histogram[position], (range(classes), inside, _bins(odds, edges)), 1)
+        cells: Any = np.arange(classes), inside, _bins(odds, edges)
+        np.add.at(histogram[position], cells, 1)
         concordant[position] = (_concordant(odds, inside) * inside).sum(0)
     pairs = inside.sum(0) * (1 - inside).sum(0)
     sides = [(cases.by_patient(side) > 0).sum(0) for side in (1 - inside, inside)]

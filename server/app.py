@@ -9,7 +9,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from ..common.study import Study
 from .conduct import conduct
-from .exchange import GridExchange
+from .dispatch import Dispatcher
 from .held_out import HeldOut
 from .run_folder import Run, save
 
@@ -30,7 +30,7 @@ def server_app(job_of: Callable[[Context], Job]) -> ServerApp:
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         job = job_of(context)
-        outcome = conduct(job.study, GridExchange(grid, job.nodes), job.held_out)
+        outcome = conduct(job.study, Dispatcher(grid, job.nodes), job.held_out)
         job.run = save(outcome, job.out, job.overwrite)
 
     return app

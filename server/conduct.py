@@ -1,6 +1,7 @@
 """A study from start to finish: enrol, fit, pick, and only then look at the held-out cohort."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ..common.model import Card, Model
 from ..common.progress import progress
 from ..common.standardisation import Scaler, fit_scaler
 from ..common.study import Candidate, Study
+from .dispatch import Dispatcher
 from .enrolment import Enrolled, agreed_classes, agreed_features, enrol, training_folds
 from .evaluation import Evaluation, evaluate, site_only_auc
 from .exchange import GridExchange
@@ -47,7 +49,10 @@ async def train(federation: Federation, study: Study, candidates: list[Candidate
     return Trained(federation, scaler, models)
 
 
-def conduct(study: Study, sites: GridExchange, held_out: HeldOut | None) -> Outcome:
+def conduct(
+    study: Study, dispatcher: Dispatcher, held_out: HeldOut | None, journal: Path | None = None
+) -> Outcome:
+    sites = GridExchange(dispatcher)
     candidates = study.candidates()
     features, classes = agreed_features(sites.sites), agreed_classes(study, sites.sites)
     scope = Scope(tuple(classes))

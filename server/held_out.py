@@ -6,6 +6,7 @@ import numpy as np
 
 from ..client.caselist.reading import Cohort
 from ..client.site import Site, by_site
+from ..common.batches import batches
 from ..common.cases import Array
 from ..common.census import fingerprints, overlap
 from ..common.description import Description
@@ -14,7 +15,6 @@ from ..common.federation import Federation, Request, Scope
 from ..common.labels import label_key
 from ..common.methods.catalogue import Fitted
 from ..common.packing import unpack
-from ..common.protocol import batches
 from ..common.study import Study
 from ..common.tallies import log_odds
 from .exchange import add_up

@@ -6,17 +6,33 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
 from ..client.app import client_app
+from ..client.resources import usable_cores
+from ..common.study import Study
 from ..server.app import Job, server_app
 from .consortium import Consortium
 from .grid import LocalGrid
+from .threads import site_threads
+
+ONE_CORE_EACH: dict[str, Any] = {"client_resources": {"num_cpus": 1, "num_gpus": 0.0}}
+MESSAGES_AHEAD = 10  # so that one large site does not hold up the small ones behind it
 
 
 def in_process(job: Job, consortium: Consortium) -> None:
-    grid = LocalGrid(client_app(consortium.hosted_by), job.nodes)
-    server_app(lambda _: job)(grid, grid.context())
+    with local_grid(job.study, consortium) as grid:
+        server_app(lambda _: job)(grid, grid.context())
+
+
+@contextmanager
+def local_grid(study: Study, consortium: Consortium) -> Iterator[LocalGrid]:
+    study.candidates()  # imports the methods, and so whatever threads they bring
+    cores = usable_cores()
+    with site_threads(cores) as pool:
+        app = client_app(consortium.hosted_by)
+        yield LocalGrid(app, len(consortium.sites), pool, ahead=max(MESSAGES_AHEAD, 2 * cores))
 
 
 def on_ray(job: Job, consortium: Consortium) -> None:
@@ -36,7 +52,9 @@ def on_ray(job: Job, consortium: Consortium) -> None:
             patch.dict(os.environ, FEDLUNG_CACHE=str(FeatureCache().folder.parent)),
             offline_home(),
         ):
-            run_simulation(server_app(lambda _: job), client, job.nodes)
+            run_simulation(
+                server_app(lambda _: job), client, job.nodes, backend_config=ONE_CORE_EACH
+            )
     finally:
         flower.setLevel(level)
 
@@ -48,3 +66,6 @@ def offline_home() -> Iterator[None]:
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
         with patch.dict(os.environ, HOME=home, USERPROFILE=home, FLWR_HOME=home):
             yield
+
+
+ENGINES = {"local": in_process, "ray": on_ray}

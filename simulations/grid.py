@@ -1,6 +1,8 @@
 """A Flower grid whose nodes are calls in this process."""
 
+from collections import deque
 from collections.abc import Iterable
+from concurrent.futures import Executor, Future
 from itertools import count
 
 from flwr.app import Context, Message, RecordDict
@@ -12,17 +14,18 @@ from ..common.flower_internals import identify, pose_as_server
 
 
 class LocalGrid(Grid):
-    """Answers one message for each pull, so that only one site's reply is in memory at a time."""
+    """Works only a few messages ahead of the server, so that few replies are in memory at once."""
 
-    def __init__(self, app: ClientApp, nodes: int) -> None:
-        self._app = app
+    def __init__(self, app: ClientApp, nodes: int, pool: Executor, ahead: int) -> None:
+        self._app, self._pool, self._ahead = app, pool, ahead
         self._run = Run.create_empty(run_id=1)
         pose_as_server(self._run.run_id)
         self._contexts = {
             node: self.context(node, {"partition-id": at, "num-partitions": nodes})
             for at, node in enumerate(range(2, nodes + 2))  # Flower's server is node 1
         }
-        self._queue: dict[str, Message] = {}
+        self._queue: deque[Message] = deque()
+        self._started: deque[Future[Message]] = deque()
         self._numbers = count()
 
     def context(self, node: int = 1, config: dict[str, int] | None = None) -> Context:
@@ -52,12 +55,16 @@ class LocalGrid(Grid):
         pushed = {str(next(self._numbers)): message for message in messages}
         for message_id, message in pushed.items():
             identify(message, message_id)
-        self._queue |= pushed
+        self._queue.extend(pushed.values())
         return list(pushed)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        message = self._queue.pop(min(message_ids, key=int))
-        return [self._app(message, self._contexts[message.metadata.dst_node_id])]
+        """The reply to the oldest message, which the server is always waiting for."""
+        while self._queue and len(self._started) < self._ahead:
+            message = self._queue.popleft()
+            context = self._contexts[message.metadata.dst_node_id]
+            self._started.append(self._pool.submit(self._app, message, context))
+        return [self._started.popleft().result()]
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None

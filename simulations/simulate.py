@@ -10,9 +10,7 @@ from ..common.study import Study
 from ..server.app import Job
 from ..server.run_folder import Run, refuse_taken
 from .consortium import load
-from .engines import in_process, on_ray
-
-ENGINES = {"local": in_process, "ray": on_ray}
+from .engines import ENGINES
 
 
 def simulate(

@@ -16,13 +16,13 @@ ADAM_EPSILON = 1e-6
 
 class Training(Settings):
     training: Literal["gradients", "fedavg", "fedprox"] = "gradients"
-    rounds: int = Field(100, ge=1, le=100_000)
+    rounds: int = Field(default=100, ge=1, le=100_000)
     optimiser: Literal["adam", "sgd"] = "adam"
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
     # For weight averaging alone:
-    local_epochs: int = Field(1, ge=1)
-    batch_size: int = Field(32, ge=1)
-    proximal: float = Field(0.01, ge=0)  # FedProx's mu
+    local_epochs: int = Field(default=1, ge=1)
+    batch_size: int = Field(default=32, ge=1)
+    proximal: float = Field(default=0.01, ge=0)  # FedProx's mu
 
 
 class Gradient(NamedTuple):

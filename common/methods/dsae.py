@@ -21,11 +21,11 @@ from .descent import Gradient, Training, descend
 
 
 class Dsae(Training):
-    outer_units: int = Field(256, ge=1)
-    inner_units: int = Field(128, ge=1)
-    code_units: int = Field(16, ge=2)
-    dropout: float = Field(0.5, ge=0, lt=1)
-    reconstruction: float = Field(0.75, ge=0)  # the paper's lambda
+    outer_units: int = Field(default=256, ge=1)
+    inner_units: int = Field(default=128, ge=1)
+    code_units: int = Field(default=16, ge=2)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    reconstruction: float = Field(default=0.75, ge=0)  # the paper's lambda
     squared_error: Literal["mean", "sum"] = "mean"  # over features
 
 

@@ -12,8 +12,8 @@ from .descent import Gradient, Training
 
 
 class Logistic(Training):
-    c: float = Field(0.01, gt=0)  # the inverse of the penalty
-    rounds: int = Field(300, ge=1, le=100_000)  # summed gradients stop once they converge
+    c: float = Field(default=0.01, gt=0)  # the inverse of the penalty
+    rounds: int = Field(default=300, ge=1, le=100_000)  # summed gradients stop once they converge
 
 
 SETTINGS = Logistic

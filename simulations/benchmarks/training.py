@@ -1,0 +1,102 @@
+"""Time a nine-site training beside Flower's simulation engine and a pooled torch loop."""
+
+import logging
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import psutil
+import torch
+import typer
+
+from ...common.federation import Scope, drive
+from ...common.study import Study
+from ...server.conduct import train
+from ...server.dispatch import Dispatcher
+from ...server.enrolment import enrol
+from ...server.exchange import GridExchange
+from ..consortium import Consortium, load
+from ..engines import local_grid
+from ..synthetic_tables import CLASSES, PAPER_TRAINING, write_synthetic_tables
+from .stock_flower import Network, descend, seconds_on_flower
+
+FEATURES = 744
+
+
+def main(rounds: int = 100, repeats: int = 5, flower: bool = True) -> None:
+    logging.getLogger("flwr").setLevel(logging.ERROR)
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        paper, larger = folder / "paper.csv", folder / "larger.csv"
+        sizes = {site: [round(n * 800 / 527) for n in row] for site, row in PAPER_TRAINING.items()}
+        write_synthetic_tables({paper: PAPER_TRAINING, larger: sizes}, FEATURES)
+        study = Study(cases=paper, standardisation="pooled", methods={"dsae": {"rounds": rounds}})
+        consortium = load(study)
+        batches = [
+            (torch.tensor(cases.x32 / cases.x32.mean(0) - 1), torch.tensor(cases.y))
+            for site in consortium.sites.values()
+            for cases in [site.cases_in(list(CLASSES))]
+        ]
+        x, y = (torch.cat(parts) for parts in zip(*batches, strict=True))
+
+        def pooled() -> None:
+            network = Network(FEATURES, len(CLASSES))
+            descend(network, torch.optim.Adam(network.parameters()), (x, y), rounds)
+
+        pairs = [
+            (_seconds(lambda: _one_fit(study, consortium)), _seconds(pooled))
+            for _ in range(repeats + 1)
+        ]
+        ours, plain = map(median, zip(*pairs[1:], strict=True))
+        print(f"One DSAE fit, {len(y)} synthetic cases x {FEATURES}, {rounds} rounds:")
+        print(f"  fedlung, nine sites    {ours:6.2f} s")
+        print(f"  pooled torch loop      {plain:6.2f} s   fedlung takes {ours / plain:.2f}x")
+        if flower:
+            torch.save(batches, folder / "batches.pt")
+            stock = seconds_on_flower(folder / "batches.pt", len(CLASSES), rounds)
+            print(
+                f"  Flower's engine        {stock:6.2f} s   fedlung is {stock / ours:.0f}x faster"
+            )
+        print("Whole commands, with start-up:")
+        _command("--help", ["--help"])
+        _command(
+            "the six fits of a DSAE study",
+            ["simulate", paper, "--method=dsae", "--out", folder / "a"],
+        )
+        _command(f"a default study, 800 x {FEATURES}", ["simulate", larger, "--out", folder / "b"])
+
+
+def _one_fit(study: Study, consortium: Consortium) -> None:
+    with local_grid(study, consortium) as grid:
+        sites = GridExchange(Dispatcher(grid, len(consortium.sites)))
+        enrolled = drive(enrol(study, sites.sites, Scope(CLASSES), FEATURES), sites)
+        drive(train(enrolled.federation, study, study.candidates()), sites)
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def _command(title: str, arguments: list[str | Path]) -> None:
+    program, start = Path(sys.executable).with_name("fedlung"), time.perf_counter()
+    quiet = subprocess.DEVNULL
+    child = subprocess.Popen([program, *arguments], stdout=quiet, stderr=quiet)
+    peak, process = 0, psutil.Process(child.pid)
+    while child.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.01)
+    if child.returncode:
+        raise subprocess.CalledProcessError(child.returncode, child.args)
+    print(f"  {title:32} {time.perf_counter() - start:6.2f} s {peak / 1e9:5.2f} GB")
+
+
+if __name__ == "__main__":
+    typer.run(main)
