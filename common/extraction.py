@@ -143,7 +143,8 @@ class Extraction(Settings):
         if name != cls.model_fields["wavelet"].default:  # spares most runs the import
             import pywt
 
-            if name not in (known := pywt.wavelist(kind="discrete")):
+            known = pywt.wavelist(kind="discrete")  # pyright: ignore[reportAttributeAccessIssue]
+            if name not in known:
                 raise ValueError(unknown_name("wavelet", name, known))
         return name
 

@@ -7,14 +7,17 @@ from ...common.feature_catalogue import SHAPE_CLASSES
 from ...common.parameter_files import FIXED
 
 
-def wavelet_axes(settings: Extraction, dimension: int) -> str:
-    """The axes that the wavelet runs along, in the order of a sub-band's letters."""
-    return "xyz"[:dimension].replace(settings.slice_axis, "")
+def free_axes(settings: Extraction, dimension: int) -> str:
+    """The axes that textures and the wavelet run along, in the order of a sub-band's letters."""
+    if dimension == 2:
+        # pyradiomics counts force2Ddimension from a picture's rows, so it takes an axis from those.
+        return {"z": "x", "y": "y"}.get(settings.slice_axis, "xy")
+    return "xyz".replace(settings.slice_axis, "")
 
 
 def sub_bands(settings: Extraction, dimension: int) -> dict[str, tuple[int, str]]:
     """Each sub-band's name, with its level and its letters."""
-    low, *details = map("".join, product("LH", repeat=len(wavelet_axes(settings, dimension))))
+    low, *details = map("".join, product("LH", repeat=len(free_axes(settings, dimension))))
     levels = range(1, settings.wavelet_levels + 1)
     return {
         f"wavelet{level if level > 1 else ''}-{letters}": (level, letters)

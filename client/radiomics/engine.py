@@ -1,33 +1,111 @@
 """A scan and its mask become radiomic features."""
 
+import math
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import numpy as np
 import SimpleITK as sitk
 
 from ...common.errors import FedlungError
 from ...common.extraction import Extraction
-from ...common.parameter_files import as_parameters
-from .columns import feature_names
+from ...common.feature_catalogue import SHAPE_CLASSES
+from ..resources import usable_cores
+from . import filters
+from .columns import feature_names, shape_classes
+from .intensity import intensity_features
+from .library import library_features
+from .memory import check_memory, estimate
+from .preparation import Case, checked_box, prepared, resegmented
+from .region import Region
+from .shape import shape_features
+from .workers import Workers
 
 __all__ = ["VERSION", "extract_features", "feature_names", "peak_bytes"]
 
-VERSION = 0
+# Raise it with any change that can alter a value: cached features are kept under it.
+VERSION = 1
+
+ByClass = dict[str, dict[str, float]]
 
 
 def extract_features(
     image: sitk.Image, mask: sitk.Image, settings: Extraction, threads: int | None = None
 ) -> dict[str, float]:
-    """The features of the region, under pyradiomics' column names and in its order."""
-    from radiomics.featureextractor import RadiomicsFeatureExtractor
+    """The region's features, under pyradiomics' column names and in its order.
 
-    mask = mask == settings.label if settings.label else mask != 0
-    if settings.reorient:
-        image, mask = sitk.DICOMOrient(image, "LPS"), sitk.DICOMOrient(mask, "LPS")
-    try:
-        found = RadiomicsFeatureExtractor(as_parameters(dict(settings))).execute(image, mask)
-    except ValueError as error:
-        raise FedlungError(str(error)) from None
-    return {name: float(value) for name, value in found.items()}
+    `mask` is on the image's grid. The values are finite and the same for any number of `threads`,
+    which defaults to every core. It is safe to call from several threads at once.
+    """
+    threads = threads or usable_cores()
+    case = Case.of(image, mask, settings)
+    check_memory(case, settings, threads)
+    if settings.engine == "pyradiomics":
+        found = library_features(case.scan.image(), case.whole_mask().image(), settings)
+    else:
+        workers = Workers(threads)
+        try:
+            found = _measure(case, settings, workers)
+        finally:
+            workers.shutdown(cancel_futures=True)
+
+    names = feature_names(settings, image.GetDimension())
+    if not names:
+        raise FedlungError(
+            f"none of the features {list(settings.features)} applies to a "
+            f"{image.GetDimension()}D scan. Use shape for volumes and shape2D for pictures."
+        )
+    features = {name: float(found.get(name, math.nan)) for name in names}
+    if undefined := [name for name, value in features.items() if not math.isfinite(value)]:
+        raise FedlungError(
+            f"{len(undefined)} features, such as {undefined[0]}, have no value for this region of "
+            f"{np.count_nonzero(case.inside)} voxels. Check that the mask is not tiny or scattered."
+        )
+    return features
 
 
-def peak_bytes(image: sitk.Image, mask: sitk.Image, settings: Extraction) -> int:
+def peak_bytes(
+    image: sitk.Image, mask: sitk.Image, settings: Extraction, threads: int | None = None
+) -> int:
     """An upper estimate of the memory that `extract_features` adds to its arguments."""
-    return 30 * image.GetNumberOfPixels()
+    return estimate(Case.of(image, mask, settings), settings, threads or usable_cores())
+
+
+def _measure(case: Case, settings: Extraction, workers: Workers) -> dict[str, float]:
+    image, mask = prepared(case, settings, filters.reach(settings), workers)
+    box = checked_box(mask, settings, "" if case.grid is None else " after resampling")
+    outline = mask
+    if settings.resegment_range:
+        mask = resegmented(image.voxels, mask, settings)
+        box = checked_box(mask, settings, " within resegment_range")
+        outline = mask if settings.resegment_shape else outline
+    # As in pyradiomics, shape is cut to the resegmented box even where it keeps the other voxels.
+    outline = outline[box]
+
+    tasks: list[tuple[str, Future[ByClass]]] = []
+    if shapes := shape_classes(settings, mask.ndim):
+        task = workers.submit(shape_features, shapes, outline, image.spacing, settings.slice_axis)
+        tasks.append(("original", task))
+    if set(settings.chosen_features()) - set(SHAPE_CLASSES):
+        region = Region(mask, box, image.spacing, filters.rim(settings))
+        for kind in settings.images:
+            own = settings.for_image(kind)
+            images = list(filters.derived_images(kind, image, region, own))
+            # The smoothest sub-band comes last and has the most grey levels, so it starts first.
+            for name, values in images[-1:] + images[:-1]:
+                tasks.append((name, workers.submit(_of_image, name, values, region, own)))
+    return {
+        f"{name}_{family}_{feature}": value
+        for name, task in tasks
+        for family, features in task.result().items()
+        for feature, value in features.items()
+    }
+
+
+def _of_image(
+    name: str, values: Callable[[], np.ndarray], region: Region, settings: Extraction
+) -> ByClass:
+    try:
+        return intensity_features(values(), region, settings)
+    except FedlungError as error:
+        raise FedlungError(f"in the {name} image, {error}") from None

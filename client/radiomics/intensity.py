@@ -1,0 +1,97 @@
+"""All the first-order and texture features of one image."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...common.extraction import Extraction
+from . import counting
+from .binning import bin_edges, grey_levels
+from .columns import free_axes
+from .cooccurrence import cooccurrence_features
+from .first_order import first_order_features
+from .region import DIRECTIONS, Region
+from .size_matrices import size_features
+from .tone_difference import tone_difference_features
+
+ByName = dict[str, np.ndarray]
+NORMS = {"manhattan": 1, "euclidean": 2, "infinity": np.inf}
+
+
+def intensity_features(
+    values: np.ndarray, region: Region, settings: Extraction
+) -> dict[str, dict[str, float]]:
+    """The features by class, for the classes chosen at least."""
+    chosen = settings.chosen_features()
+    directions = region.directions(free_axes(settings, region.inside.ndim))
+    low, high = values.min(), values.max()
+    values = values.astype(float, copy=False)
+    levels, highest = grey_levels(values, bin_edges(low, high, settings), region)
+    dependence, differences, links = counting.neighbourhoods(levels, highest, region, directions)
+    histogram = dependence.sum(axis=1)
+
+    found: dict[str, dict[str, float]] = {}
+    if "firstorder" in chosen:
+        found["firstorder"] = first_order_features(
+            values,
+            float(low),
+            float(high),
+            histogram,
+            float(region.spacing.prod()),
+            settings.intensity_shift,
+        )
+    del values
+    if "gldm" in chosen:
+        counts = np.arange(1, counting.NEIGHBOURS + 1)  # a voxel depends on itself
+        found["gldm"] = _averaged([size_features("gldm", dependence[None], counts)])
+    if "ngtdm" in chosen:
+        found["ngtdm"] = tone_difference_features(histogram, differences)
+    if "glszm" in chosen:
+        zones, sizes = counting.zones(levels, highest, region, links)
+        found["glszm"] = _averaged([size_features("glszm", zones[None], sizes)])
+    if "glcm" in chosen or "glrlm" in chosen:
+        glcm, glrlm = [], []
+        for pairs, runs in _directed_matrices(levels, highest, region, directions, settings):
+            if len(pairs) and "glcm" in chosen:
+                glcm.append(cooccurrence_features(pairs))
+            if len(runs) and "glrlm" in chosen:
+                glrlm.append(size_features("glrlm", runs, np.arange(1, runs.shape[2] + 1)))
+        found["glcm"], found["glrlm"] = _averaged(glcm), _averaged(glrlm)
+        if glcm and np.count_nonzero(histogram) == 1:
+            found["glcm"] = {**found["glcm"], "MCC": 1.0}  # there is no second eigenvalue
+    return found
+
+
+def _directed_matrices(
+    levels: np.ndarray, highest: int, region: Region, directions: np.ndarray, settings: Extraction
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Stacks of GLCMs and GLRLMs, less the directions in which the region has no extent."""
+    weighting = settings.direction_weights
+    merged_pairs, merged_runs = 0.0, np.zeros((1, highest, region.longest_side))
+    for batch, pairs, runs in counting.pairs_and_runs(levels, highest, region, directions):
+        steps = DIRECTIONS[batch]
+        paired = np.count_nonzero(pairs.max(axis=1), axis=1) > 0
+        lined = np.array(
+            [pair or region.has_line(step) for pair, step in zip(paired, steps, strict=True)]
+        )
+        if weighting == "average":
+            yield pairs if paired.all() else pairs[paired], runs[lined]
+            continue
+        pair_weight = run_weight = np.ones(len(batch))
+        if weighting != "merge":
+            run_weight = np.linalg.norm(steps * region.spacing, NORMS[weighting], axis=1)
+            pair_weight = np.exp(-(run_weight**2))
+        merged_pairs += np.einsum("d,dij->ij", pair_weight, pairs)[None]
+        merged_runs[0, :, : runs.shape[2]] += np.einsum("d,dij->ij", run_weight * lined, runs)
+    if isinstance(merged_pairs, np.ndarray):
+        yield merged_pairs[: int(merged_pairs.any())], merged_runs[: int(merged_runs.any())]
+
+
+def _averaged(batches: list[ByName]) -> dict[str, float]:
+    """Each feature's mean over the matrices for which it is defined."""
+    if not batches:
+        return {}
+    table = np.concatenate([list(batch.values()) for batch in batches], axis=1)
+    with np.errstate(invalid="ignore"):
+        means = np.nansum(table, axis=1) / (~np.isnan(table)).sum(axis=1)
+    return dict(zip(batches[0], means.tolist(), strict=True))

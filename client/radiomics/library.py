@@ -1,0 +1,34 @@
+"""engine = "pyradiomics": the same recipe, run by the real library."""
+
+import logging
+
+import SimpleITK as sitk
+
+from ...common.errors import FedlungError
+from ...common.extraction import Extraction
+from ...common.parameter_files import as_parameters
+
+
+def library_features(image: sitk.Image, mask: sitk.Image, settings: Extraction) -> dict[str, float]:
+    """`mask` holds 0 and 1, and both images are turned already."""
+    try:
+        from radiomics.featureextractor import (  # pyright: ignore[reportMissingImports]
+            RadiomicsFeatureExtractor,
+        )
+    except ImportError:
+        raise FedlungError(
+            'engine = "pyradiomics" needs that library. Install it with\n'
+            "  pip install numpy wheel setuptools versioneer\n"
+            "  pip install --no-build-isolation pyradiomics==3.0.1"
+        ) from None
+    # It remarks on every matrix that it is symmetric.
+    logging.getLogger("radiomics.glcm").setLevel(logging.ERROR)
+    parameters = as_parameters(dict(settings))
+    general = parameters["setting"]
+    if "resampledPixelSpacing" in general:
+        del general["resampledPixelSpacing"][image.GetDimension() :]
+    try:
+        found = RadiomicsFeatureExtractor(parameters).execute(image, mask)
+    except Exception as error:  # its refusals come in many types, from several libraries
+        raise FedlungError(f"pyradiomics stopped: {error}") from None
+    return {name: float(value) for name, value in found.items()}

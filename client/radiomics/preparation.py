@@ -1,0 +1,151 @@
+"""From a scan and mask as stored to the image and region that are measured."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import SimpleITK as sitk
+
+from ...common.errors import FedlungError
+from ...common.extraction import Extraction
+from ...common.parameter_files import INTERPOLATORS
+from . import spline
+from .grid import Samples, check_size, target_grid
+from .volume import Box, Volume, bounding_box, extent, widened
+from .workers import Workers
+
+
+@dataclass(frozen=True)
+class Case:
+    """A scan turned the way the recipe wants it; `inside` is its region within `box`."""
+
+    scan: Volume
+    box: Box
+    inside: np.ndarray
+    grid: Volume | None  # to resample onto
+
+    @classmethod
+    def of(cls, image: sitk.Image, mask: sitk.Image, settings: Extraction) -> Self:
+        for name, given in ("scan", image), ("mask", mask):
+            if given.GetNumberOfComponentsPerPixel() > 1 or given.GetDimension() > 3:
+                raise FedlungError(
+                    f"the {name} is a {given.GetDimension()}D image of "
+                    f"{given.GetPixelIDTypeAsString()}. Give one grey-level volume or picture."
+                )
+        if mask.GetSize() != image.GetSize():
+            raise FedlungError(
+                f"the mask has {mask.GetSize()} voxels and the scan {image.GetSize()}. "
+                "Place the mask on the scan's grid first."
+            )
+        scan = Volume.viewing(image)
+        labels = scan.holding(sitk.GetArrayViewFromImage(mask))
+        if settings.reorient:
+            scan, labels = scan.in_lps(), labels.in_lps()
+        box, inside = _labelled(labels.voxels, settings.label)
+        return cls(scan, box, inside, target_grid(scan, box, settings))
+
+    def kept(self, settings: Extraction) -> Box:
+        """The part of the scan that the filters see, if it is not resampled."""
+        shape = self.scan.voxels.shape
+        return widened(
+            self.box, settings.margin if settings.spacing or settings.crop else max(shape), shape
+        )
+
+    def mask(self, within: Box) -> np.ndarray:
+        around = [
+            (a.start - b.start, b.stop - a.stop) for a, b in zip(self.box, within, strict=True)
+        ]
+        return np.pad(self.inside, around)
+
+    def whole_mask(self) -> Volume:
+        everything = tuple(slice(0, size) for size in self.scan.voxels.shape)
+        return self.scan.holding(self.mask(everything).view(np.uint8))
+
+
+def _labelled(labels: np.ndarray, label: int) -> tuple[Box, np.ndarray]:
+    box = bounding_box(labels)
+    if box is None:
+        raise FedlungError("the mask is empty.")
+    held = labels[box]
+    inside = np.equal(held, label, order="C") if label else np.not_equal(held, 0, order="C")
+    if label:
+        if (inner := bounding_box(inside)) is None:
+            raise FedlungError(
+                f"the mask has no label {label}, only {np.unique(held[held != 0])[:10].tolist()}. "
+                "Set label to one of those."
+            )
+        inside = inside[inner]
+        box = tuple(
+            slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, inner, strict=True)
+        )
+    return box, inside
+
+
+def prepared(
+    case: Case, settings: Extraction, reach: int | None, workers: Workers
+) -> tuple[Volume, np.ndarray]:
+    """The normalised, resampled image and its mask. `reach` is how far the filters look."""
+    scan, grid = _normalised(case.scan, settings) if settings.normalise else case.scan, case.grid
+    if grid is None:
+        kept = case.kept(settings)
+        check_size(extent(kept).tolist())
+        return scan.cropped(kept), case.mask(kept)
+    if scan.voxels.ndim == 2:
+        mask = _resampled(case.whole_mask(), grid, "nearest", workers).view(bool)
+        return grid.holding(_resampled(scan, grid, settings.interpolator, workers)), mask
+    samples = Samples.of(grid, scan)
+    mask = workers.submit(samples.nearest, case.inside, case.box)
+    if settings.interpolator == "bspline":
+        voxels = spline.resample(scan.voxels, samples, mask.result, reach, workers)
+    else:
+        voxels = _resampled(scan, grid, settings.interpolator, workers)
+    return grid.holding(voxels), mask.result()
+
+
+def _normalised(scan: Volume, settings: Extraction) -> Volume:
+    normalise = sitk.NormalizeImageFilter()
+    normalise.SetNumberOfWorkUnits(1)  # or the order of its sums would depend on the machine
+    voxels = sitk.GetArrayFromImage(normalise.Execute(scan.image()))
+    if settings.normalise_clip:
+        voxels.clip(-settings.normalise_clip, settings.normalise_clip, out=voxels)
+    voxels *= settings.normalise_scale
+    return scan.holding(voxels)
+
+
+def _resampled(scan: Volume, grid: Volume, interpolator: str, workers: Workers) -> np.ndarray:
+    resample = sitk.ResampleImageFilter()
+    resample.SetNumberOfThreads(workers.threads)
+    resample.SetReferenceImage(grid.frame())
+    resample.SetSize(grid.voxels.shape[::-1])
+    resample.SetInterpolator(getattr(sitk, INTERPOLATORS[interpolator]))
+    return sitk.GetArrayFromImage(resample.Execute(scan.image()))
+
+
+def resegmented(image: np.ndarray, mask: np.ndarray, settings: Extraction) -> np.ndarray:
+    """The mask without the voxels whose intensity is out of range."""
+    values, limits = image[mask], sorted(settings.resegment_range)
+    if settings.resegment_mode == "relative":
+        limits = [values.max() * limit for limit in limits]
+    elif settings.resegment_mode == "sigma":
+        limits = [values.mean() + values.std() * limit for limit in limits]
+    low, high = [*limits, np.inf][:2]
+    narrowed = np.zeros_like(mask)
+    narrowed[mask] = ~((values < low) | (values > high))  # NaN stays, and is refused
+    return narrowed
+
+
+def checked_box(mask: np.ndarray, settings: Extraction, stage: str) -> Box:
+    """The box of a region that is large enough to measure; `stage` says what shrank it."""
+    box, count = bounding_box(mask), int(np.count_nonzero(mask))
+    if box is None or count < settings.min_voxels:
+        raise FedlungError(
+            f"the region has {count} voxel{'s' * (count != 1)}{stage}, and features need at least "
+            f"{settings.min_voxels}. Check the mask."
+        )
+    if (dimensions := np.count_nonzero(extent(box) > 1)) < settings.min_dimensions:
+        raise FedlungError(
+            f"the region is {' x '.join(map(str, extent(box)[::-1]))} voxels{stage}, so it "
+            f"extends along {dimensions} of the axes, and min_dimensions is "
+            f"{settings.min_dimensions}. Check the mask."
+        )
+    return box

@@ -1,0 +1,119 @@
+"""One side of the radiomics benchmark, in a process of its own: SIDE CASE.npz RUNS.
+
+It prints its figures as JSON. The peers' interpreters run this file by its path and need no
+fedlung, so each side imports what it uses.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Work = Callable[[], Mapping[str, Any]]
+SPLINE_MARGIN = 12  # voxels; the least at which a cropped spline is within 1e-6 of the whole one
+
+
+def _images(case: Any) -> list[Any]:
+    import SimpleITK as sitk
+
+    images = [sitk.GetImageFromArray(case[name]) for name in ("scan", "mask")]
+    for image in images:
+        image.SetSpacing(case["spacing"].tolist())
+    return images
+
+
+def fedlung(case: Any, **recipe: Any) -> Work:
+    engine = import_module("fedlung.client.radiomics.engine")
+    settings = import_module("fedlung.common.extraction").Extraction(**recipe)
+    image, mask = _images(case)
+    return lambda: engine.extract_features(image, mask, settings)
+
+
+def pyradiomics(case: Any) -> Work:
+    import_module("radiomics").setVerbosity(40)
+    classes = ("firstorder", "glcm", "gldm", "glrlm", "glszm", "ngtdm")
+    extractor = import_module("radiomics.featureextractor").RadiomicsFeatureExtractor(
+        {
+            "setting": {"resampledPixelSpacing": [1, 1, 1], "additionalInfo": False},
+            "imageType": {"Wavelet": {}},
+            "featureClass": dict.fromkeys(classes),
+        }
+    )
+    image, mask = _images(case)
+    return lambda: extractor.execute(image, mask)
+
+
+def pictologics(case: Any) -> Work:
+    """Its own functions on the region's box alone, which is quicker than its pipeline."""
+    image = import_module("pictologics").Image
+    steps = import_module("pictologics.preprocessing")
+    wavelet = import_module("pictologics.filters").wavelet_transform
+    features = import_module("pictologics.features")
+    box_of = import_module("pictologics.features._utils").compute_nonzero_bbox
+    scan, mask, spacing = case["scan"], case["mask"], tuple(case["spacing"][::-1].tolist())
+    families = ("glcm", "glrlm", "glszm", "ngtdm", "ngldm")
+
+    def around(region: np.ndarray, margin: int) -> tuple[slice, ...]:
+        return tuple(
+            slice(max(axis.start - margin, 0), min(axis.stop + margin, size))
+            for axis, size in zip(box_of(region), region.shape, strict=True)
+        )
+
+    def resampled(voxels: np.ndarray, how: str, **options: Any) -> np.ndarray:
+        placed = image(voxels, spacing, (0.0, 0.0, 0.0))
+        return steps.resample_image(placed, (1.0, 1.0, 1.0), how, **options).array
+
+    def work() -> Mapping[str, Any]:
+        near = around(mask, SPLINE_MARGIN)
+        region = resampled(mask[near], "nearest")
+        box = around(region, 3)  # as far as coif1 looks
+        voxels = resampled(scan[near].astype(float), "cubic", region=box)
+        region = np.ascontiguousarray(region[box])
+        found = {}
+        for band in map("".join, product("LH", repeat=3)):
+            filtered = wavelet(voxels, "coif1", decomposition=band, boundary="periodic")
+            values = steps.apply_mask(filtered, region)
+            levels = steps.discretise_image(filtered, "FBS", bin_width=25, min_val=values.min())
+            held = steps.apply_mask(levels, region)
+            count = int(held.max())
+            of_band = (
+                features.calculate_intensity_features(values)
+                | features.calculate_intensity_histogram_features(held, count)
+                | features.calculate_all_texture_features(levels, region, count, families=families)
+            )
+            found |= {f"{band}_{name}": value for name, value in of_band.items()}
+        return found
+
+    return work
+
+
+SIDES: dict[str, Callable[[Any], Work]] = {
+    "fedlung": fedlung,
+    "shape": lambda case: fedlung(case, features=["shape"]),
+    "pyradiomics": pyradiomics,
+    "pictologics": pictologics,
+}
+
+
+def main(side: str, case: str, runs: str) -> None:
+    with np.load(case) as arrays:
+        work = SIDES[side](arrays)
+    seconds, found = [], {}
+    for _ in range(int(runs)):
+        start = time.perf_counter()
+        found = work()
+        seconds.append(time.perf_counter() - start)
+    # Not getrusage, whose peak starts from that of the parent process.
+    peak_kib = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    features = {name: float(value) for name, value in found.items()}
+    print(json.dumps({"seconds": seconds, "peak": int(peak_kib) * 1024, "features": features}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
