@@ -38,8 +38,8 @@ HAZY, DENSE = Opacity((-680, -420), 12), Opacity((-200, 40), 5)
 # Diseases mix both kinds and may be mild, and healthy lungs have scars: no class is easy to tell.
 DISEASES = {
     "normal": Disease({HAZY: (0, 3), DENSE: (0, 1)}, (4, 18)),
-    "ground-glass": Disease({HAZY: (3, 8), DENSE: (0, 1)}, (12, 28)),
-    "consolidation": Disease({HAZY: (0, 3), DENSE: (1, 4)}, (10, 26)),
+    "ground-glass": Disease({HAZY: (3, 8), DENSE: (0, 1)}, (14, 30)),
+    "consolidation": Disease({HAZY: (0, 3), DENSE: (1, 4)}, (12, 27)),
 }
 CLASSES = tuple(DISEASES)
 MOTTLE = 14.0  # mm; the grain of uneven density
