@@ -13,8 +13,9 @@ from pydantic import (
     model_validator,
 )
 
+from .errors import FedlungError
 from .feature_catalogue import CHOICES, FEATURES, SHAPE_CLASSES
-from .parameter_files import LIBRARY_IMAGES, read_parameter_file
+from .parameter_files import LIBRARY_IMAGES, in_their_names, read_parameter_file
 from .settings import Settings, unknown_name
 
 Engine = Literal["fedlung", "pyradiomics"]
@@ -105,20 +106,26 @@ class Extraction(Settings):
 
     per_image: dict[ImageKind, dict[str, Any]] = Field(default_factory=dict)
     # Sections of a parameter file that only engine = "pyradiomics" can honour, in its own words.
-    pyradiomics: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    pyradiomics: dict[Literal["setting", "imageType", "voxelSetting"], dict[str, Any]] = Field(
+        default_factory=dict
+    )
 
     @classmethod
     def from_pyradiomics(cls, path: Path | str, engine: Engine = "fedlung") -> Self:
         """The recipe of a pyradiomics parameter file, with that library's defaults."""
-        return cls.checked(read_parameter_file(Path(path), engine, PER_IMAGE), path)
+        table = read_parameter_file(Path(path), engine, PER_IMAGE)
+        try:
+            return cls.checked(table, "")
+        except FedlungError as error:
+            lines = in_their_names(str(error)).splitlines()
+            raise FedlungError("\n".join(f"{path}{line}" for line in lines)) from None
 
     def for_image(self, kind: ImageKind) -> Self:
         """These settings as they apply to one kind of image."""
         if kind not in self.per_image:
             return self
-        return self.model_validate(
-            dict(self) | self.per_image[kind] | {"images": (kind,), "per_image": {}}
-        )
+        own = {"images": (kind,), "per_image": {}} | ({} if kind == "log" else {"log_sigmas": ()})
+        return self.checked(dict(self) | self.per_image[kind] | own, f"per_image.{kind}")
 
     def chosen_features(self) -> dict[str, list[str]]:
         """The feature names of each class, in column order."""
@@ -169,9 +176,14 @@ class Extraction(Settings):
                 raise ValueError(f"per_image.{kind} is set, but '{kind}' is not among the images.")
             if unknown := [key for key in table if key not in PER_IMAGE]:
                 raise ValueError(unknown_name(f"per_image.{kind} key", unknown[0], list(PER_IMAGE)))
-            self.for_image(kind)
+            try:
+                self.for_image(kind)
+            except FedlungError as error:
+                raise ValueError(str(error)) from None
+        if self.log_sigmas and "log" not in self.images:
+            raise ValueError("log_sigmas is set: add 'log' to images, or remove it.")
         if "log" in self.images and not self.for_image("log").log_sigmas:
-            raise ValueError("the 'log' image needs log_sigmas (sigma, in a parameter file).")
+            raise ValueError("the 'log' image needs log_sigmas.")
         lacking = [kind for kind in self.images if kind in LIBRARY_IMAGES] + list(self.pyradiomics)
         if lacking and self.engine != "pyradiomics":
             raise ValueError(f'{", ".join(lacking)} needs engine = "pyradiomics".')

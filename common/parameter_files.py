@@ -1,5 +1,6 @@
 """pyradiomics' parameter files, translated to and from the keys of an [extraction] table."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -94,6 +95,12 @@ def read_parameter_file(path: Path, engine: str, per_image: Collection[str]) -> 
         raise FedlungError(f"{path}: {error}") from None
 
 
+def in_their_names(message: str) -> str:
+    """A message about an [extraction] table, with each key as a parameter file spells it."""
+    theirs = {ours: key for key, ours in RENAMED.items()}
+    return re.sub(r"\w+_\w+|(?<=: )\w+(?=[:.])", lambda key: theirs.get(key[0], key[0]), message)
+
+
 def _section(content: object, name: str, known: Collection[str] | None) -> Table:
     if content is None:
         return {}
@@ -116,6 +123,8 @@ def _translate(content: object, engine: str, per_image: Collection[str]) -> Tabl
     table |= _in_our_words(general)
     table["images"] = [name.lower() for name in images]
     table["features"] = _features(file.get("featureClass"), sliced=bool(general.get("force2D")))
+    if "LoG" not in images:  # pyradiomics has no use for it either
+        table.pop("log_sigmas", None)
     table["per_image"] = {}
     lacking: Table = {
         "setting": _beyond_the_engine(general),

@@ -7,8 +7,8 @@ from ...common.extraction import MAX_GREY_LEVELS, Extraction
 from .compiling import kernel, unsigned
 from .region import Region
 
-# Beyond this the fourth moment overflows, or a bin is narrower than a value's last bit.
-MAX_INTENSITY = 1e15
+# No scan comes near this. Far beyond it, a bin is narrower than a value's last bit.
+MAX_INTENSITY = 1e12
 
 
 def grey_levels(values: np.ndarray, edges: np.ndarray, region: Region) -> tuple[np.ndarray, int]:

@@ -38,7 +38,8 @@ def _solid_features(mask: np.ndarray, spacing: np.ndarray) -> dict[str, float]:
         area += count * np.linalg.norm(normals, axis=1).sum() / 2
         # The tetrahedra from the origin to the triangles, over every cube of this pattern.
         volume += ((count * a + corner_sum * spacing) * normals).sum() / 6
-    volume = abs(volume)
+    if not volume:  # the mesh has gaps between diagonal voxels, so that of a speck may be empty
+        volume = math.nan
     least, minor, major = _axis_lengths(mask, spacing)
     vertices = _vertices(mask)
     sphericity = (36 * math.pi * volume**2) ** (1 / 3) / area
@@ -70,7 +71,6 @@ def _flat_features(mask: np.ndarray, spacing: np.ndarray) -> dict[str, float]:
         a, b = (mesh.midpoints(outline, 2)[:, :, 1:] * spacing).transpose(1, 0, 2)
         perimeter += count * np.linalg.norm(b - a, axis=1).sum()
         area += ((count * a + corner_sum * spacing) * (b - a)[:, ::-1] * (1, -1)).sum() / 2
-    area = abs(area)
     minor, major = _axis_lengths(mask, spacing)
     sphericity = 2 * math.sqrt(math.pi * area) / perimeter
     return {

@@ -57,6 +57,11 @@ def _axis_by_axis(
     positions = samples.along_axes()
     resampled = np.zeros([axis.size for axis in positions], scan.dtype)
     doubtful = np.zeros(resampled.shape, bool)
+    if any(
+        along[0] >= size - 0.5 + EDGE_DOUBT
+        for along, size in zip(positions, scan.shape, strict=True)
+    ):
+        return resampled, doubtful  # the new voxels are larger than the whole scan
     box, stencils = [], []
     for along, size in zip(positions, scan.shape, strict=True):
         along = along[along < size - 0.5 + EDGE_DOUBT]  # beyond the scan, samples are 0
@@ -69,9 +74,10 @@ def _axis_by_axis(
     stack = np.empty((height, len(scan), width))
 
     def filtered(axis: int, lines: np.ndarray) -> np.ndarray:
-        sampled = np.empty((len(stencils[axis][0]), lines.shape[1]))
+        index, weights = stencils[axis]
+        sampled = np.empty((len(index), lines.shape[1]))
         _fit(lines)
-        _sample(lines, *stencils[axis], sampled)
+        _sample(lines, index, weights, sampled)
         return sampled
 
     def in_plane(z: int) -> float:

@@ -89,7 +89,8 @@ def lesion_in(lungs: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     voxels = np.argwhere(lungs[::4, ::4, ::4]) * 4
     centre = voxels[voxels[:, 2] <= np.median(voxels[:, 2])].mean(axis=0)
     axes = zip(np.indices(lungs.shape, sparse=True), centre, spacing[::-1], strict=True)
-    return sum(((axis - at) * step) ** 2 for axis, at, step in axes) < LESION_RADIUS**2
+    z, y, x = (((axis - at) * step) ** 2 for axis, at, step in axes)
+    return z + y + x < LESION_RADIUS**2
 
 
 def volumes(seeds: list[int], cases: list[list[Path]]) -> Iterator[tuple[str, list[sitk.Image]]]:
