@@ -17,7 +17,7 @@ def cooccurrence_features(counts: np.ndarray) -> dict[str, np.ndarray]:
     i, p_level = np.arange(1.0, highest + 1), np.zeros((matrices, highest))
     k, p_difference = np.arange(float(highest)), np.zeros((matrices, highest))
     s, p_sum = np.arange(2.0, 2 * highest + 1), np.zeros((matrices, 2 * highest - 1))
-    rows, column, p = _distributions(
+    rows, column, p, independent = _distributions(
         counts, counts.sum(axis=(1, 2), dtype=float), p_level, p_difference, p_sum
     )
     starts = rows[:-1:highest]
@@ -31,13 +31,14 @@ def cooccurrence_features(counts: np.ndarray) -> dict[str, np.ndarray]:
 
     hx = information(p_level).sum(1)
     hxy = np.add.reduceat(information(p), starts)
-    mutual = 2 * hx - hxy  # HXY1 - HXY, and HXY2 - HXY as well
-    for m in np.flatnonzero(mutual < NEARLY_INDEPENDENT):
-        # Term by term in pyradiomics' order. A negative result drops the direction from Imc2.
+    hxy1 = -np.add.reduceat(p * np.log2(independent + EPSILON), starts)
+    hxy2 = 2 * hx
+    for m in np.flatnonzero(hxy2 - hxy < NEARLY_INDEPENDENT):
+        # Term by term in pyradiomics' order. If hxy2 comes out lower, Imc2 drops the direction.
         joint, px = p[starts[m] : rows[(m + 1) * highest]], p_level[m][p_level[m] > 0]
-        mutual[m] = information(np.outer(px, px)).cumsum()[-1] - information(joint).cumsum()[-1]
+        hxy[m], hxy2[m] = (information(terms).cumsum()[-1] for terms in (joint, np.outer(px, px)))
     with np.errstate(invalid="ignore"):
-        information_correlation_2 = np.sqrt(1 - np.e ** (-2 * mutual))
+        information_correlation_2 = np.sqrt(1 - np.e ** (-2 * (hxy2 - hxy)))
 
     return {
         "MaximumProbability": np.maximum.reduceat(p, starts),
@@ -63,7 +64,7 @@ def cooccurrence_features(counts: np.ndarray) -> dict[str, np.ndarray]:
         "ClusterTendency": (p_sum * cluster**2).sum(1),
         "ClusterShade": (p_sum * cluster**2 * cluster).sum(1),
         "ClusterProminence": (p_sum * (cluster**2) ** 2).sum(1),
-        "Imc1": -mutual / np.where(hx != 0, hx, np.inf),  # information correlation 1
+        "Imc1": (hxy - hxy1) / np.where(hx != 0, hx, np.inf),  # information correlation 1
         "Imc2": information_correlation_2,
         "MCC": np.sqrt(second_eigenvalue(rows, column, p, p_level)),  # maximal correlation
     }
@@ -76,8 +77,11 @@ def _distributions(
     p_level: np.ndarray,
     p_difference: np.ndarray,
     p_sum: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fill the three marginals, and return the joint distributions as compressed sparse rows."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Fill the three marginals, and return the joint distributions as compressed sparse rows.
+
+    The last array is the product of the two levels' marginals, for the same cells.
+    """
     matrices, highest, _ = counts.shape
     held = 1
     for count in counts.reshape(counts.size):
@@ -98,4 +102,9 @@ def _distributions(
                 p_difference[m, abs(i - j)] += p[cell]
                 p_sum[m, i + j] += p[cell]
             rows[m * highest + i + 1] = n
-    return rows, column[:n], p[:n]
+    independent = np.empty(n)
+    for m in range(matrices):
+        for i in range(highest):
+            for cell in range(rows[m * highest + i], rows[m * highest + i + 1]):
+                independent[cell] = p_level[m, i] * p_level[m, column[cell]]
+    return rows, column[:n], p[:n], independent

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import numpy as np
 import SimpleITK as sitk
@@ -19,12 +19,11 @@ from .memory import check_memory, estimate
 from .preparation import Case, checked_box, prepared, resegmented
 from .region import Region
 from .shape import shape_features
-from .workers import Workers
 
 __all__ = ["VERSION", "extract_features", "feature_names", "peak_bytes"]
 
 # Raise it with any change that can alter a value: cached features are kept under it.
-VERSION = 1
+VERSION = 2
 
 ByClass = dict[str, dict[str, float]]
 
@@ -43,9 +42,10 @@ def extract_features(
     if settings.engine == "pyradiomics":
         found = library_features(case.scan.image(), case.whole_mask().image(), settings)
     else:
-        workers = Workers(threads)
+        # Each task computes its own part alone, so no value depends on the number of threads.
+        workers = ThreadPoolExecutor(threads, thread_name_prefix="fedlung-radiomics")
         try:
-            found = _measure(case, settings, workers)
+            found = _measure(case, settings, workers, threads)
         finally:
             workers.shutdown(cancel_futures=True)
 
@@ -71,8 +71,8 @@ def peak_bytes(
     return estimate(Case.of(image, mask, settings), settings, threads or usable_cores())
 
 
-def _measure(case: Case, settings: Extraction, workers: Workers) -> dict[str, float]:
-    image, mask = prepared(case, settings, filters.reach(settings), workers)
+def _measure(case: Case, settings: Extraction, workers: Executor, threads: int) -> dict[str, float]:
+    image, mask = prepared(case, settings, filters.reach(settings), workers, threads)
     box = checked_box(mask, settings, "" if case.grid is None else " after resampling")
     outline = mask
     if settings.resegment_range:

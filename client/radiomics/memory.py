@@ -45,7 +45,7 @@ def estimate(case: Case, settings: Extraction, threads: int) -> int:
     resampling = 0.0
     if case.grid and settings.interpolator == "bspline" and scan.ndim == 3:
         quick = 8 * seen[0] * shape[1] * shape[2]
-        exact = 8 * len(scan) * seen[1] * seen[2] + 8 * box + threads * 400 * spline.EXACT_BATCH
+        exact = 8 * len(scan) * seen[1] * seen[2] + 8 * box + threads * 100 * spline.BATCH
         resampling = (item + 4) * box + max(quick, exact)
     elif case.grid:
         resampling = (2 * item + 10) * scan.size + (2 * item + 1) * box
@@ -56,7 +56,7 @@ def estimate(case: Case, settings: Extraction, threads: int) -> int:
         levels = _grey_levels(case, kind, own)
         cells = max(min(13 * levels**2, MATRIX_BYTES / 4), levels**2)
         filtering = 24 * box if kind in ("log", "gradient") else 0
-        need = max(filtering, 2 * box + 26 * region + 50 * cells)
+        need = max(filtering, 2 * box + 26 * region + 64 * cells)
         images += [need] * len(image_names(kind, own, scan.ndim))
     if shape_classes(settings, scan.ndim):
         images.append(6 * box + 100 * region)  # a porous region is all surface

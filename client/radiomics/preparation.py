@@ -1,5 +1,6 @@
 """From a scan and mask as stored to the image and region that are measured."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,7 +13,6 @@ from ...common.parameter_files import INTERPOLATORS
 from . import spline
 from .grid import Samples, check_size, target_grid
 from .volume import Box, Volume, bounding_box, extent, widened
-from .workers import Workers
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _labelled(labels: np.ndarray, label: int) -> tuple[Box, np.ndarray]:
 
 
 def prepared(
-    case: Case, settings: Extraction, reach: int | None, workers: Workers
+    case: Case, settings: Extraction, reach: int | None, workers: Executor, threads: int
 ) -> tuple[Volume, np.ndarray]:
     """The normalised, resampled image and its mask. `reach` is how far the filters look."""
     scan, grid = _normalised(case.scan, settings) if settings.normalise else case.scan, case.grid
@@ -91,14 +91,14 @@ def prepared(
         check_size(extent(kept).tolist())
         return scan.cropped(kept), case.mask(kept)
     if scan.voxels.ndim == 2:
-        mask = _resampled(case.whole_mask(), grid, "nearest", workers).view(bool)
-        return grid.holding(_resampled(scan, grid, settings.interpolator, workers)), mask
+        mask = _resampled(case.whole_mask(), grid, "nearest", threads).view(bool)
+        return grid.holding(_resampled(scan, grid, settings.interpolator, threads)), mask
     samples = Samples.of(grid, scan)
     mask = workers.submit(samples.nearest, case.inside, case.box)
     if settings.interpolator == "bspline":
         voxels = spline.resample(scan.voxels, samples, mask.result, reach, workers)
     else:
-        voxels = _resampled(scan, grid, settings.interpolator, workers)
+        voxels = _resampled(scan, grid, settings.interpolator, threads)
     return grid.holding(voxels), mask.result()
 
 
@@ -112,9 +112,9 @@ def _normalised(scan: Volume, settings: Extraction) -> Volume:
     return scan.holding(voxels)
 
 
-def _resampled(scan: Volume, grid: Volume, interpolator: str, workers: Workers) -> np.ndarray:
+def _resampled(scan: Volume, grid: Volume, interpolator: str, threads: int) -> np.ndarray:
     resample = sitk.ResampleImageFilter()
-    resample.SetNumberOfThreads(workers.threads)
+    resample.SetNumberOfThreads(threads)
     resample.SetReferenceImage(grid.frame())
     resample.SetSize(grid.voxels.shape[::-1])
     resample.SetInterpolator(getattr(sitk, INTERPOLATORS[interpolator]))

@@ -8,7 +8,7 @@ from being similar to a symmetric matrix.
 
 import numpy as np
 
-from .compiling import summing_kernel, unsigned
+from .compiling import kernel, summing_kernel, unsigned
 from .first_order import EPSILON
 
 FIRST_STEPS = 16
@@ -80,7 +80,7 @@ def _arnoldi(
                 hessenberg[n, step, step - 1] = length
 
 
-@summing_kernel
+@kernel
 def _multiply(
     rows: np.ndarray, column: np.ndarray, cells: np.ndarray, vector: np.ndarray, out: np.ndarray
 ) -> None:

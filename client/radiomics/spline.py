@@ -8,13 +8,13 @@ edge. Those samples are computed again, in SimpleITK's order of operations.
 
 import math
 from collections.abc import Callable
+from concurrent.futures import Executor
 
 import numpy as np
 
 from .compiling import kernel, unsigned
 from .grid import Samples
 from .volume import dilated
-from .workers import Workers
 
 POLE = math.sqrt(3.0) - 2.0
 GAIN = (1.0 - POLE) * (1.0 - 1.0 / POLE)
@@ -22,7 +22,7 @@ HORIZON = 18  # samples behind the first coefficient, as in ITK: POLE**18 < 1e-1
 MARGIN = 24  # voxels beyond which the scan has no say: POLE**24 < 2e-14
 DOUBT = 1e-12  # fraction of the largest value; several times the error of the quick way
 EDGE_DOUBT = 1e-9  # voxels
-EXACT_BATCH = 2**16  # samples
+BATCH = 2**17  # voxels in a task: enough to be worth the hand-over, and within the cache
 
 
 def resample(
@@ -30,7 +30,7 @@ def resample(
     samples: Samples,
     mask: Callable[[], np.ndarray],
     reach: int | None,
-    workers: Workers,
+    workers: Executor,
 ) -> np.ndarray:
     """The scan at `samples`, in its own type; exact within `reach` of `mask`, or everywhere."""
     resampled, doubtful = _axis_by_axis(scan, samples, workers)
@@ -51,7 +51,7 @@ def support(positions: np.ndarray, size: int, margin: int = MARGIN) -> slice:
 
 
 def _axis_by_axis(
-    scan: np.ndarray, samples: Samples, workers: Workers
+    scan: np.ndarray, samples: Samples, workers: Executor
 ) -> tuple[np.ndarray, np.ndarray]:
     """The resampled scan, and which of its voxels rounding may have changed."""
     positions = samples.along_axes()
@@ -73,32 +73,32 @@ def _axis_by_axis(
     depth, height, width = (len(index) for index, _ in stencils)
     stack = np.empty((height, len(scan), width))
 
-    def filtered(axis: int, lines: np.ndarray) -> np.ndarray:
-        index, weights = stencils[axis]
-        sampled = np.empty((len(index), lines.shape[1]))
-        _fit(lines)
-        _sample(lines, index, weights, sampled)
-        return sampled
+    def in_plane(batch: slice) -> float:
+        planes = np.array(scan[batch], order="C")
+        _within_planes(planes, *stencils[1], *stencils[2], batch.start, stack)
+        return max(float(planes.max()), -float(planes.min()))
 
-    def in_plane(z: int) -> float:
-        columns = filtered(1, scan[z].astype(float, order="C"))
-        stack[:, z] = filtered(2, columns.T.copy()).T
-        return max(float(scan[z].max()), -float(scan[z].min()))
-
-    def across_planes(y: int) -> None:
-        values = filtered(0, stack[y])
-        resampled[:depth, y, :width] = _within_type(values, scan.dtype)
+    def across_planes(batch: slice) -> None:
+        values = np.empty((len(stack[batch]), depth, width))
         doubt = np.empty(values.shape, bool)
-        _doubt(values, tolerance, scan.dtype == np.float64, doubt)
-        doubtful[:depth, y, :width] = doubt
+        _across_planes(
+            stack[batch], *stencils[0], tolerance, scan.dtype == np.float64, values, doubt
+        )
+        resampled[:depth, batch, :width] = _within_type(values, scan.dtype).transpose(1, 0, 2)
+        doubtful[:depth, batch, :width] = doubt.transpose(1, 0, 2)
 
-    tolerance = DOUBT * max(workers.in_batches(in_plane, len(scan)))
-    workers.in_batches(across_planes, height)
+    tolerance = DOUBT * max(workers.map(in_plane, _batches(len(scan), scan[0].size)))
+    list(workers.map(across_planes, _batches(height, depth * width)))
     return resampled, doubtful
 
 
+def _batches(count: int, voxels_each: int) -> list[slice]:
+    size = max(BATCH // voxels_each, 1)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
 def _sample_by_sample(
-    scan: np.ndarray, samples: Samples, chosen: np.ndarray, resampled: np.ndarray, workers: Workers
+    scan: np.ndarray, samples: Samples, chosen: np.ndarray, resampled: np.ndarray, workers: Executor
 ) -> None:
     """Overwrite the `chosen` flat indices of `resampled` with SimpleITK's exact values."""
     _, rows, columns = map(support, samples.along_axes(), scan.shape, (0, 1, 1))
@@ -111,8 +111,8 @@ def _sample_by_sample(
         _fit(lines)
         coefficients[:, z] = lines[rows]
 
-    def evaluate(batch: int) -> None:
-        flat = chosen[batch * EXACT_BATCH : (batch + 1) * EXACT_BATCH]
+    def evaluate(batch: slice) -> None:
+        flat = chosen[batch]
         positions = samples.at(*np.unravel_index(flat, resampled.shape))
         (z, wz), (y, wy), (x, wx) = map(_stencil, positions.T, scan.shape)
         values = np.empty(flat.size)
@@ -120,9 +120,9 @@ def _sample_by_sample(
         values[(positions >= np.array(scan.shape) - 0.5).any(axis=1)] = 0
         resampled.ravel()[flat] = _within_type(values, scan.dtype)
 
-    workers.in_batches(in_plane, len(scan))
-    workers.in_batches(lambda y: _fit(coefficients[y]), len(coefficients))
-    workers.in_batches(evaluate, math.ceil(chosen.size / EXACT_BATCH))
+    list(workers.map(in_plane, range(len(scan))))
+    list(workers.map(_fit, coefficients))
+    list(workers.map(evaluate, _batches(chosen.size, 4)))
 
 
 def _within_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -141,6 +141,57 @@ def _stencil(positions: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     index = abs(floor[:, None] + np.arange(-1, 3))
     index = np.where(index < size, index, abs(2 * (size - 1) - index)).clip(max=size - 1)
     return index, np.stack([w0, w1, w2, w3], axis=1)
+
+
+@kernel
+def _within_planes(
+    planes: np.ndarray,
+    y_index: np.ndarray,
+    y_weights: np.ndarray,
+    x_index: np.ndarray,
+    x_weights: np.ndarray,
+    first: int,
+    stack: np.ndarray,
+) -> None:
+    """Resample slices along y and then x, into the (y, z, x) `stack` from z = `first`."""
+    _, rows, columns = planes.shape
+    height, width = len(y_index), len(x_index)
+    plane, along_y = np.empty((rows, columns)), np.empty((height, columns))
+    turned, along_x = np.empty((columns, height)), np.empty((width, height))
+    for z in range(len(planes)):
+        for y in range(rows):
+            for x in range(columns):
+                plane[y, x] = planes[z, y, x]
+        _resample_columns(plane, y_index, y_weights, along_y)
+        for x in range(columns):
+            for y in range(height):
+                turned[x, y] = along_y[y, x]
+        _resample_columns(turned, x_index, x_weights, along_x)
+        for y in range(height):
+            for x in range(width):
+                stack[y, first + z, x] = along_x[x, y]
+
+
+@kernel
+def _across_planes(
+    stack: np.ndarray,
+    index: np.ndarray,
+    weights: np.ndarray,
+    tolerance: float,
+    flat_too: bool,
+    values: np.ndarray,
+    doubt: np.ndarray,
+) -> None:
+    """Resample along z, and mark the values within `tolerance` of a whole number or a neighbour."""
+    for y in range(len(stack)):
+        _resample_columns(stack[y], index, weights, values[y])
+        for z in range(len(index)):
+            row, before, marks = values[y, z], values[y, z - 1], doubt[y, z]
+            for x in range(row.size):
+                marks[x] = abs(row[x] - np.rint(row[x])) <= tolerance
+            if flat_too:
+                for x in range(1, row.size):
+                    marks[x] |= min(abs(row[x] - row[x - 1]), abs(row[x] - before[x])) <= tolerance
 
 
 @kernel
@@ -182,24 +233,16 @@ def _fit(c: np.ndarray) -> None:
 
 
 @kernel
-def _sample(lines: np.ndarray, index: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+def _resample_columns(
+    lines: np.ndarray, index: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
+    _fit(lines)
     for k in range(len(out)):
         a, b, c, d = lines[index[k, 0]], lines[index[k, 1]], lines[index[k, 2]], lines[index[k, 3]]
         wa, wb, wc, wd = weights[k, 0], weights[k, 1], weights[k, 2], weights[k, 3]
         row = out[k]
         for x in range(row.size):
             row[x] = wa * a[x] + wb * b[x] + wc * c[x] + wd * d[x]
-
-
-@kernel
-def _doubt(values: np.ndarray, tolerance: float, flat_too: bool, doubt: np.ndarray) -> None:
-    for k in range(values.shape[0]):
-        for x in range(values.shape[1]):
-            doubt[k, x] = abs(values[k, x] - np.rint(values[k, x])) <= tolerance
-        if flat_too:
-            for x in range(1, values.shape[1]):
-                doubt[k, x] |= abs(values[k, x] - values[k, x - 1]) <= tolerance
-                doubt[k, x] |= k > 0 and abs(values[k, x] - values[k - 1, x]) <= tolerance
 
 
 @kernel

@@ -5,7 +5,6 @@ import tomllib
 
 import pytest
 import tomli_w
-
 from fedlung.common.errors import FedlungError
 from fedlung.common.extraction import Extraction
 

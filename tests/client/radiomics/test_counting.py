@@ -4,11 +4,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from scipy import ndimage
-
 from fedlung.client.radiomics import counting
 from fedlung.client.radiomics.region import DIRECTIONS, Region
 from fedlung.client.radiomics.volume import bounding_box
+from scipy import ndimage
 
 ALL = np.arange(len(DIRECTIONS))
 

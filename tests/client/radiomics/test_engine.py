@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import SimpleITK as sitk
-
 from fedlung.client.radiomics.engine import extract_features, feature_names, peak_bytes
 from fedlung.common.errors import FedlungError
 from fedlung.common.extraction import Extraction

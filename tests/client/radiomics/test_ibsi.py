@@ -5,7 +5,6 @@ import math
 
 import pytest
 import SimpleITK as sitk
-
 from fedlung.client.radiomics.engine import extract_features
 from fedlung.common.extraction import Extraction
 

@@ -7,12 +7,11 @@ import json
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from scipy import ndimage
-from scipy.spatial.transform import Rotation
-
 from fedlung.client.radiomics.engine import extract_features
 from fedlung.common.errors import FedlungError
 from fedlung.common.extraction import Extraction
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 CLASSES = ["firstorder", "glcm", "gldm", "glrlm", "glszm", "ngtdm"]
 FROM_THE_MESH = ("MeshVolume", "SurfaceArea", "SurfaceVolumeRatio", "Sphericity")

@@ -1,11 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from scipy.spatial.transform import Rotation
-
 from fedlung.client.radiomics.preparation import Case, prepared
-from fedlung.client.radiomics.workers import Workers
 from fedlung.common.extraction import Extraction
+from scipy.spatial.transform import Rotation
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -23,8 +23,8 @@ def test_resampling_gives_simpleitks_voxels(seed, placed):
         direction=Rotation.random(random_state=seed).as_matrix() if seed % 7 == 1 else None,
     )
     settings = Extraction(reorient=False)
-    with Workers(2) as workers:
-        ours, our_mask = prepared(Case.of(image, mask, settings), settings, None, workers)
+    with ThreadPoolExecutor(2) as workers:
+        ours, our_mask = prepared(Case.of(image, mask, settings), settings, None, workers, 2)
 
     def resampled(source, interpolator):
         made = sitk.Resample(source, ours.image(), sitk.Transform(), interpolator)

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import pywt
-
 from fedlung.client.radiomics.region import Region
 from fedlung.client.radiomics.volume import bounding_box
 from fedlung.client.radiomics.wavelet import reach, wavelet_images
