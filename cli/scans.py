@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import fedlung
 from typer import Argument, Option, echo
 
 Source = Annotated[Path, Argument(metavar="SCAN|CASES.csv")]
@@ -19,7 +18,9 @@ def segment(
     series: Series = None,
 ) -> None:
     """Write a CT scan's lung mask."""
-    echo(f"Wrote {fedlung.segment(scan, out, series=series)}")
+    from .. import segment
+
+    echo(f"Wrote {segment(scan, out, series=series)}")
 
 
 def extract(
@@ -44,7 +45,9 @@ def extract(
     ] = None,
 ) -> None:
     """Write the radiomics features of a scan or a case list."""
-    fedlung.extract(
+    from .. import extract
+
+    extract(
         source,
         out,
         mask=mask,
@@ -74,7 +77,9 @@ def predict(
     ] = None,
 ) -> None:
     """Write a model's predictions for a scan or a case list."""
-    fedlung.predict(
+    from .. import predict
+
+    predict(
         model,
         source,
         out,

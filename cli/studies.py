@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import fedlung
 from typer import Argument, Option, echo
 
 if TYPE_CHECKING:
@@ -21,7 +20,9 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Run a study on synthetic scans at nine hospitals."""
-    summarise(fedlung.demo(out, seed=seed, overwrite=overwrite))
+    from .. import demo
+
+    summarise(demo(out, seed=seed, overwrite=overwrite))
 
 
 def init(
@@ -32,7 +33,9 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented study.toml and a cases.csv."""
-    study = fedlung.init(folder, scans=scans)
+    from .. import init
+
+    study = init(folder, scans=scans)
     echo(f"Fill in {study.with_name('cases.csv')}, then: fedlung simulate {study} --out run")
 
 
@@ -57,6 +60,12 @@ def simulate(
     ignore: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Not a feature; repeat for several.")
     ] = None,
+    epsilon: Annotated[
+        str | None, Option(metavar="E|none", help="Make the whole run differentially private.")
+    ] = None,
+    secure_aggregation: Annotated[
+        bool, Option("--secure-aggregation", help="Mask the sums, as a deployment does.")
+    ] = False,
     folds: Annotated[int | None, Option(help="Of cross-validation.  [default: 5]")] = None,
     seed: Annotated[int | None, Option(help="Reproduces a run.  [default: 0]")] = None,
     engine: Annotated[
@@ -65,7 +74,9 @@ def simulate(
     overwrite: Overwrite = False,
 ) -> None:
     """Run a study across simulated hospitals."""
-    run = fedlung.simulate(
+    from .. import simulate
+
+    run = simulate(
         study,
         out,
         id=id,
@@ -74,6 +85,8 @@ def simulate(
         validation=validation,
         method=method or (),
         ignore=ignore or (),
+        epsilon=epsilon,
+        secure_aggregation=secure_aggregation or None,
         folds=folds,
         seed=seed,
         engine=engine,
@@ -87,6 +100,8 @@ def summarise(run: Run) -> None:
     cases = sum(results.training.cases.values())
     echo(f"Sites: {results.training.sites}. Cases: {cases}. Features: {results.features}.")
     echo(f"Picked: {results.selected}")
+    if privacy := results.privacy:
+        echo(f"Private at epsilon {privacy.epsilon:g}, delta {privacy.delta:g}; counts are noised.")
     if held_out and held_out.auc:
         echo(f"Held-out AUC: {held_out.auc}")
     if results.within_hospital_auc:

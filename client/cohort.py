@@ -63,7 +63,8 @@ def measure(
 ) -> tuple[Cohort, list[str]]:
     """The cohort with its scans' features, less its bad cases; and what is wrong with those."""
     if not cohort.of_scans:
-        good = np.isfinite(cohort.x).any(1) | [bool(case.excluded) for case in cohort.cases]
+        excluded = [bool(case.excluded) for case in cohort.cases]
+        good = np.logical_or(np.isfinite(cohort.x).any(1), excluded)
         empty = [cohort.cases[row] for row in np.flatnonzero(~good)]
         problems = [cohort.about(case, "every feature is empty.") for case in empty]
         return cohort[np.flatnonzero(good).tolist()], problems

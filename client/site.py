@@ -2,6 +2,7 @@
 
 from collections import Counter, OrderedDict
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,33 @@ import numpy as np
 from .. import __version__
 from ..common.cases import Array, Cases, keys_of
 from ..common.description import Description
-from ..common.errors import FedlungError
+from ..common.errors import Refusal
 from ..common.folds import Deal
 from ..common.inclusion import all_reasons
 from ..common.labels import classes_among, label_key
 from ..common.packing import pack, unpack
+from ..common.privacy.noise import Release
 from ..common.standardisation import Scaler
-from ..common.steps import step_named
+from ..common.steps import Noised, step_named
 from ..common.study import Study
 from .caselist.labelling import require_classes
 from .caselist.reading import Cohort
+from .sealing import Seal, SimulatedSeal
 
 
 class Site:
     """A site that does not train is scored whole, with any offset from its calibration cases."""
 
     def __init__(
-        self, name: str, cohort: Cohort, study: Study, calibration: Cohort | None = None
+        self,
+        name: str,
+        cohort: Cohort,
+        study: Study,
+        calibration: Cohort | None = None,
+        seal: Seal | None = None,
     ) -> None:
         self.name = name
+        self._seal = seal or (SimulatedSeal(name, study) if study.masked else None)
         # Sorted, so that sites agree on the order whatever their columns' order.
         features = sorted(cohort.features, key=lambda name: (name.casefold(), name))
         self.cohort = cohort.included().in_order(features)
@@ -40,26 +49,47 @@ class Site:
     @property
     def description(self) -> Description:
         cases = self.cohort.cases
+        patients = len({case.patient for case in cases})
         return Description(
             name=self.name,
             version=__version__,
             features=self.cohort.features,
             labels=[] if self._study.classes else classes_among(case.label for case in cases),
-            small=len({case.patient for case in cases}) < self._study.smallest_cell,
+            small=patients < self._study.smallest_cell and not self._study.private,
+            public_key=self._seal.public_key if self._seal else "",
             of_scans=self.cohort.of_scans,
             anonymous=self.cohort.anonymous,
         )
 
     def reply(self, request: bytes) -> bytes:
-        return pack(self.answer(unpack(request)))
+        batch = unpack(request)
+        nonce = sha256(request).digest() if self._seal else b""
+        return b"" if "model" in batch else pack(self.released(batch, nonce))
 
-    def answer(self, batch: dict[str, Any]) -> list[list[Array]]:
-        """This site's share of each sum in a round."""
+    def released(self, batch: dict[str, Any], nonce: bytes) -> list[Any]:
+        """What may leave the site."""
+        for name, *_, release in batch["requests"]:
+            if (step_named(name).bounded, bool(release)) != (self._study.private,) * 2:
+                raise Refusal(f"The step {name} does not keep to the study's privacy terms.")
+        shares = self.shares(batch)
+        return self._seal.sealed(shares, batch, nonce) if self._seal else shares
+
+    def shares(self, batch: dict[str, Any]) -> list[tuple]:
+        """This site's part of each sum in a round, clipped if need be, but still bare."""
         shares = []
-        for name, scope, arguments, keywords in batch["requests"]:
+        for name, scope, arguments, keywords, release in batch["requests"]:
             cases = self._cases(scope, batch["scopes"][scope])
-            shares.append(list(step_named(name).function(cases, *arguments, **keywords)))
+            share = step_named(name).function(cases, *arguments, **keywords)
+            if release:
+                share = Noised(share.clipped(cases.patient, Release(*release).bound).total())
+            shares.append(share)
         return shares
+
+    def known_cases(self, classes: list[str]) -> Cases | None:
+        """The labelled cases that this site may fit an offset to."""
+        if self._study.role_of(self.name) == "trains":
+            return self.cases_in(classes)
+        return as_cases(self._calibration, classes, self.name) if self._calibration else None
 
     def _cases(self, key: str, scope: Array) -> Cases:
         if key not in self._scopes:
@@ -89,7 +119,7 @@ class Site:
             known, unseen = everyone, None
         cases = unseen if tested else known
         if cases is None:
-            raise FedlungError("The server asked for cases that no fold holds.")
+            raise Refusal("The server asked for cases that no fold holds.")
         if scaler is None:
             return cases
         fitted = Scaler(*scaler)

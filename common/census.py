@@ -6,6 +6,7 @@ import numpy as np
 
 from .cases import Array, Cases, keys_of
 from .folds import Deal
+from .privacy.clipping import Contributions
 from .steps import step
 
 # Two patients can share a row of a few coarse features, but not one this varied.
@@ -20,9 +21,15 @@ class Headcount(NamedTuple):
 
 @step
 def headcount(cases: Cases, groups: dict[str, int]) -> Headcount:
-    patients = np.zeros((max(groups.values()) + 1, cases.classes))
+    patients = np.zeros((max(groups.values()) + 1, cases.classes), int)
     patients[groups[cases.site]] = cases.patients_by_class()
     return Headcount(patients, cases.members.sum(0), cases.excluded)
+
+
+@step
+def class_counts(cases: Cases) -> Contributions:
+    """Patients by class, for a private study. A patient's scans add up to one."""
+    return Contributions([(cases.members, np.ones((len(cases), 1)))])
 
 
 class FoldSizes(NamedTuple):
@@ -56,7 +63,7 @@ def overlap(
     """
     named = np.isin(ids, cases.case) | np.isin(patients, cases.patient)
     alike = np.isin(prints, fingerprints(cases.x)) & (prints > 0)
-    return Overlap((named & comparable[cases.site]).astype(float), alike.astype(float))
+    return Overlap((named & comparable[cases.site]).astype(int), alike.astype(int))
 
 
 def fingerprints(x: Array) -> Array:

@@ -8,6 +8,9 @@ class Description(Settings):
     version: str
     features: list[str]
     labels: list[str]  # empty when the study declares its classes
-    small: bool  # it has fewer patients than the study's smallest cell
+    small: (
+        bool  # it has fewer patients than the study's smallest cell; a private study does not ask
+    )
+    public_key: str  # for masks; empty in a study without them
     of_scans: bool
     anonymous: bool  # its list has no ids that say who a patient is

@@ -21,6 +21,8 @@ from .packing import pack
 
 if TYPE_CHECKING:
     from .folds import Deal
+    from .privacy.clipping import Contributions
+    from .privacy.noise import Release
     from .standardisation import Scaler
     from .steps import P, Step, Sums
 
@@ -45,7 +47,7 @@ class Scope:
 
     @cached_property
     def key(self) -> str:
-        return sha256(self.packed).hexdigest()[:32]
+        return sha256(self.packed.data).hexdigest()[:32]
 
 
 @dataclass(eq=False)
@@ -54,6 +56,7 @@ class Request:
     scope: Scope
     arguments: list[Any]
     keywords: dict[str, Any]
+    release: Release | None = None  # for a bounded step
     total: list[Array] | None = None
 
 
@@ -66,13 +69,19 @@ class Federation:
     width: int  # features
     seed: int
     counts: Array  # cases in scope, by class, over all sites
+    budget: float | None = None  # in a private study, the cost that one fit may spend
+    noise_factor: float = 1.0  # the noise in a total, over the least that its cost calls for
 
     async def sum(self, step: Step[P, Sums], *arguments: P.args, **keywords: P.kwargs) -> Sums:
         """Run `step` at every site, on that site's cases, and add up what it returns."""
-        request = Request(step.name, self.scope, list(arguments), keywords)
-        await _round([request])
-        assert request.total is not None
-        return step.sums(request.total)
+        return step.returns(*await _total(Request(step.name, self.scope, [*arguments], keywords)))
+
+    async def noised_sum(
+        self, release: Release, step: Step[P, Contributions], *args: P.args, **keywords: P.kwargs
+    ) -> Array:
+        """Sum a bounded step, with each patient clipped to the bound and the total noised."""
+        (total,) = await _total(Request(step.name, self.scope, [*args], keywords, release))
+        return total
 
     def narrowed(self, **scope: Any) -> Self:
         return replace(self, scope=replace(self.scope, **scope))
@@ -81,6 +90,12 @@ class Federation:
     def class_weights(self) -> Array:
         """Weights that give each class the same say, and average 1 over the cases."""
         return self.counts.sum() / (len(self.counts) * self.counts)
+
+
+async def _total(request: Request) -> list[Array]:
+    await _round([request])
+    assert request.total is not None
+    return request.total
 
 
 @types.coroutine

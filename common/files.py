@@ -10,15 +10,16 @@ from .errors import FedlungError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path with the same suffixes, and move it onto `path` once it is whole."""
     scratch = path.with_name(f".{uuid4().hex[:12]}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
-            with scratch.open("rb+") as written:
-                os.fsync(written.fileno())
+            if durable:  # against a power cut too, which takes longer
+                with scratch.open("rb+") as written:
+                    os.fsync(written.fileno())
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)

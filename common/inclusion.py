@@ -9,6 +9,7 @@ from .labels import label_key
 from .settings import Settings
 
 BY_HAND = "excluded in the case list"
+SET_ASIDE = "set aside, so that two runs do not differ by too few patients"
 YES_OR_NO = {"true": "yes", "y": "yes", "1": "yes", "false": "no", "n": "no", "0": "no"}
 
 
@@ -63,7 +64,7 @@ def reason_against(rules: Mapping[str, Rule], facts: Mapping[str, str | float]) 
 def all_reasons(rules: Mapping[str, Rule]) -> list[str]:
     """In a fixed order, so that sites can count them without sending any text."""
     pairs = ((rule.breach(name), _unrecorded(name)) for name, rule in rules.items())
-    return [BY_HAND, *(reason for pair in pairs for reason in pair)]
+    return [BY_HAND, SET_ASIDE, *(reason for pair in pairs for reason in pair)]
 
 
 def _unrecorded(name: str) -> str:

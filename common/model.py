@@ -1,7 +1,7 @@
 """The model file: everything that a prediction needs, in safetensors, with no pickle."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,6 +14,7 @@ from .cases import Array, Cases
 from .columns import Columns
 from .errors import FedlungError
 from .extraction import Extraction
+from .labels import label_key
 from .methods.catalogue import Fitted
 from .settings import Settings
 from .standardisation import Form, Scaler
@@ -33,6 +34,8 @@ class Card(Settings):
     extraction: Extraction | None  # unknown, if it was trained on ready-made tables
     standardisation: Form
     site_variance: float
+    z_limit: float
+    site: str | None = None  # whose copy this is, with that hospital's own mean and gain
     columns: Columns
     ids_are_per_site: bool
     synthetic: bool
@@ -44,15 +47,26 @@ class Model:
     card: Card
     scaler: Scaler
     fitted: Fitted
+    home: Array | None = None  # (2, features): see `Card.site`
 
-    def probabilities(self, x: Array, calibration: Cases | None = None) -> Array:
+    def at_site(self, known: Cases) -> Self:
+        """The copy for the hospital that holds these cases."""
+        card = self.card.model_copy(update={"site": known.site})
+        return replace(self, card=card, home=np.array(self.scaler.at_site(known)))
+
+    def probabilities(self, x: Array, calibration: Cases | None = None, site: str = "") -> Array:
         """(cases, classes), from one hospital's raw features in the card's order."""
-        logits = self.fitted.logits(self.scaler.for_scoring(x, calibration))
+        scaler = self.scaler
+        at_home = label_key(site) in ("", label_key(self.card.site or ""))
+        if self.home is not None and at_home and calibration is None:
+            scaler = scaler._replace(form="pooled", mean=self.home[0], gain=self.home[1])
+        logits = self.fitted.logits(scaler.for_scoring(x, calibration))
         return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
 
     def to_bytes(self) -> bytes:
         arrays = {f"scaler.{name}": getattr(self.scaler, name) for name in SCALER_ARRAYS}
         arrays |= {f"method.{name}": array for name, array in self.fitted.weights.items()}
+        arrays |= {} if self.home is None else {"home": self.home}
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         card = self.card.model_dump_json()
         # One entry, since safetensors writes several in no fixed order.
@@ -82,9 +96,12 @@ class Model:
         except ValidationError:
             raise FedlungError(f"{path}: a newer fedlung wrote this model. Upgrade.") from None
         mean, gain, class_means = (arrays.pop(f"scaler.{name}") for name in SCALER_ARRAYS)
-        scaler = Scaler(card.standardisation, mean, gain, class_means, card.site_variance)
+        scaler = Scaler(
+            card.standardisation, mean, gain, class_means, card.site_variance, card.z_limit
+        )
+        home = arrays.pop("home", None)
         weights = {name.removeprefix("method."): array for name, array in arrays.items()}
-        return cls(card, scaler, Fitted(card.method, weights))
+        return cls(card, scaler, Fitted(card.method, weights), home)
 
 
 def _checksum(card: str, arrays: dict[str, Array]) -> str:

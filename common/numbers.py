@@ -39,7 +39,7 @@ def read_numbers(table: Table, columns: Sequence[int], *, strict: bool = False) 
         elif strict or 2 * len(words) <= len(cells) - cells.count("nan"):
             raise _at(table, words[0], column, "is not a number. Correct it or leave it empty")
     for column, values in numbers.items():
-        for row in np.flatnonzero(np.abs(values) > LARGEST):
+        for row in np.flatnonzero(np.abs(values) > LARGEST).tolist():
             raise _at(table, row, column, f"is beyond ±{LARGEST:g}. Correct it or leave it empty")
     return dict(sorted(numbers.items()))
 

@@ -1,6 +1,8 @@
 """Tables of settings that refuse what they do not know."""
 
+import tomllib
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -38,6 +40,24 @@ class Settings(BaseModel):
                     text += f", not {problem['input']!r}"
                 lines.append(f"{source}: {place}: {text}" if place else f"{source}: {text}")
             raise FedlungError("\n".join(lines)) from None
+
+
+def read_toml(path: Path, version: int) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise FedlungError(f"{path}: cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise FedlungError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = " Write Windows paths in single quotes." if "\\" in str(error) else ""
+        raise FedlungError(f"{path}: not valid TOML: {error}.{hint}") from None
+    if table.get("format", version) != version:
+        raise FedlungError(
+            f"{path}: it is in format {table['format']!r}, and this fedlung reads format "
+            f"{version}. Upgrade fedlung."
+        )
+    return table
 
 
 def unknown_name(kind: str, name: object, known: list[str]) -> str:

@@ -26,9 +26,10 @@ class Scaler(NamedTuple):
     gain: Array  # (features,): 1 / standard deviation, or 0 for a constant feature
     class_means: Array  # (classes, features), as z-scores
     site_variance: float = 0.0  # between sites, as a fraction of that within them: 1 / lambda
+    limit: float = 0.0  # z-scores are cut off here, unless it is 0
 
     def for_training(self, cases: Cases) -> Array:
-        return self._standardised(cases.x, cases.x, self._offset(cases))
+        return self._standardised(cases.x, *self._shifted(cases))
 
     def for_scoring(self, x: Array, known: Cases | None = None) -> Array:
         """Standardise one site's unseen cases, given the labelled cases `known` at that site.
@@ -36,25 +37,35 @@ class Scaler(NamedTuple):
         An offset fitted without some class would pull every case away from that class, so it is
         used only if `known` covers them all.
         """
-        covered = known is not None and known.members.any(0).all()
-        offset = self._offset(known) if known is not None and covered else 0.0
-        return self._standardised(x, x if known is None else known.x, offset)
+        return self._standardised(
+            x, *(self._own_scale(x) if known is None else self.at_site(known))
+        )
 
-    def _standardised(self, x: Array, own: Array, offset: Array | float) -> Array:
-        mean, gain = self.mean, self.gain
-        if self.form == "per-site" and len(own) >= OWN_SCALE_CASES:
-            count = np.isfinite(own).sum(0)
-            mean = _ratio(np.nansum(own, 0), count)
-            gain = _gain(mean, _ratio(np.nansum((own - mean) ** 2, 0), count))
-        z = (x - mean) * gain - offset
-        z[np.isnan(z)] = 0.0  # a missing value is taken to be average
-        return z
+    def at_site(self, known: Cases) -> tuple[Array, Array]:
+        """The mean and gain with which the site that holds `known` scores new cases."""
+        return self._shifted(known) if known.members.any(0).all() else self._own_scale(known.x)
 
-    def _offset(self, cases: Cases) -> Array | float:
+    def _shifted(self, cases: Cases) -> tuple[Array, Array]:
         if not self.site_variance:
-            return 0.0
+            return self._own_scale(cases.x)
         residual = (cases.x - self.mean) * self.gain - self.class_means[cases.y]
-        return np.nansum(residual, 0) / (np.isfinite(residual).sum(0) + 1 / self.site_variance)
+        offset = np.nansum(residual, 0) / (np.isfinite(residual).sum(0) + 1 / self.site_variance)
+        return self.mean + _ratio(offset, self.gain), self.gain
+
+    def _own_scale(self, x: Array) -> tuple[Array, Array]:
+        if self.form == "per-site" and len(x) >= OWN_SCALE_CASES:
+            return _mean_and_gain(x)
+        return self.mean, self.gain
+
+    def _standardised(self, x: Array, mean: Array, gain: Array) -> Array:
+        z = (x - mean) * gain
+        z[np.isnan(z)] = 0.0  # a missing value is taken to be average
+        return np.clip(z, -self.limit, self.limit) if self.limit else z
+
+
+def reference_scaler(x: Array, classes: int) -> Scaler:
+    """From a few public cases. Their scale is rough, so far-out z-scores are not believed."""
+    return Scaler("pooled", *_mean_and_gain(x), np.zeros((classes, x.shape[1])), limit=2.0)
 
 
 async def fit_scaler(federation: Federation, form: Form) -> Scaler:
@@ -142,6 +153,12 @@ def _site_variance(count: Array, squares: Array, sites: SiteDeviations) -> float
 def _class_sums(cases: Cases, values: Array) -> ClassSums:
     present = np.isfinite(values)
     return ClassSums(cases.members.T @ present, cases.members.T @ np.where(present, values, 0.0))
+
+
+def _mean_and_gain(x: Array) -> tuple[Array, Array]:
+    count = np.isfinite(x).sum(0)
+    mean = _ratio(np.nansum(x, 0), count)
+    return mean, _gain(mean, _ratio(np.nansum((x - mean) ** 2, 0), count))
 
 
 def _gain(mean: Array, variance: Array) -> Array:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_type_hints
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, get_type_hints
 
 from .cases import Array, Cases
-from .errors import FedlungError
+from .errors import Refusal
 from .methods.catalogue import METHODS
+from .privacy.clipping import Contributions
 
 P = ParamSpec("P")
 Sums = TypeVar("Sums", bound=tuple)
@@ -17,7 +18,7 @@ MODULES = {
     "census": ".census",
     "standardisation": ".standardisation",
     "tallies": ".tallies",
-    **{name: f".methods.{module}" for name, module in METHODS.items()},
+    **{module: f".methods.{module}" for module in METHODS.values()},
 }
 
 
@@ -25,17 +26,27 @@ class Step(Generic[P, Sums]):
     """A function of a site's cases that returns a named tuple of arrays, to be summed over sites.
 
     Its other arguments are arrays, numbers, text, or lists and dicts of those. The shapes that
-    it returns must not depend on the cases, and it must work on no cases at all.
+    it returns must not depend on the cases, and it must work on no cases at all. A tuple whose
+    `compact` is true holds only sums of standardised features, which take fewer bytes to mask.
     """
 
     def __init__(self, function: Callable[Concatenate[Cases, P], Sums]) -> None:
         self.function = function
         self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         self.__doc__ = function.__doc__
-        self._sums = get_type_hints(function)["return"]
+        self.returns = get_type_hints(function)["return"]
 
-    def sums(self, arrays: list[Array]) -> Sums:
-        return self._sums(*arrays)
+    @property
+    def bounded(self) -> bool:
+        """Only a step that returns each case's contribution can be clipped, and so be private."""
+        return self.returns is Contributions
+
+
+class Noised(NamedTuple):
+    """The sum of a bounded step."""
+
+    total: Array
+    compact = True  # pyright: ignore[reportGeneralTypeIssues]
 
 
 step = Step
@@ -47,4 +58,4 @@ def step_named(name: str) -> Step[..., Any]:
         found = getattr(import_module(MODULES[module], __package__), function, None)
         if isinstance(found, Step) and found.name == name:
             return found
-    raise FedlungError(f"This installation of fedlung has no step called '{name}'.")
+    raise Refusal(f"This installation of fedlung has no step called '{name}'.")

@@ -1,5 +1,7 @@
 """The study file."""
 
+import json
+import math
 import tomllib
 from hashlib import sha256
 from itertools import product
@@ -15,7 +17,7 @@ from .extraction import Extraction
 from .inclusion import Rule
 from .labels import MOST_CLASSES, label_key
 from .methods.catalogue import METHODS, method_named
-from .settings import Settings, unknown_name
+from .settings import Settings, read_toml, unknown_name
 from .standardisation import Form
 
 FORMAT = 1
@@ -26,12 +28,14 @@ def _beside_the_study(path: Path, info: ValidationInfo) -> Path:
     return ((info.context or Path()) / path.expanduser()).absolute()
 
 
+Epsilon = Annotated[float, Field(ge=0.01, le=100)] | Literal["none"]
+Role = Literal["trains", "validates"]
 ListPath = Annotated[Path, AfterValidator(_beside_the_study)]
 
 
 class SiteSettings(Settings):
     cases: ListPath | None = None
-    role: Literal["trains", "validates"] = "trains"
+    role: Role = "trains"
     labels: dict[str, str] = {}  # this site's name for a class -> the study's
 
 
@@ -60,13 +64,16 @@ class Study(Settings):
     extraction: Extraction | None = None
 
     standardisation: Form = "adjusted"
-    methods: dict[str, dict[str, Any]] = Field(default={"logistic": {}, "dsae": {}}, min_length=1)
+    methods: dict[str, dict[str, Any]] = {}  # by default, see `chosen_methods`
     folds: int = Field(default=5, ge=2, le=20)
     seed: int = Field(default=0, ge=0, lt=2**63)
 
     smallest_cell: int = Field(default=5, ge=1)
     secure_aggregation: bool = False  # always on in deployment
-    epsilon: Literal["none"] | None = None  # a deployed study has to state it
+    epsilon: Epsilon | None = None  # a deployed study has to state it
+    delta: float = Field(default=1e-5, gt=0, le=1e-3)
+    colluding: int = Field(default=1, ge=0)  # sites that may share all they know with the server
+    reference: ListPath | None = None  # public cases that scale the features of a private study
 
     @field_validator("methods", mode="before")
     @classmethod
@@ -82,27 +89,19 @@ class Study(Settings):
         return methods
 
     @model_validator(mode="after")
-    def _distinct_classes(self) -> Self:
+    def _consistent(self) -> Self:
         if len(self.classes) == 1 or len(set(map(label_key, self.classes))) < len(self.classes):
             raise ValueError(f"classes: name two or more, each once, not {self.classes}.")
+        if self.private and any(own.role == "validates" for own in self.site.values()):
+            raise ValueError(
+                "a private study cannot score at a site, as no budget is left for it. "
+                "Keep the held-out cohort at the server."
+            )
         return self
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            table = tomllib.loads(path.read_text("utf-8-sig"))
-        except OSError as error:
-            raise FedlungError(f"{path}: cannot be read: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise FedlungError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-        except tomllib.TOMLDecodeError as error:
-            hint = " Write Windows paths in single quotes." if "\\" in str(error) else ""
-            raise FedlungError(f"{path}: not valid TOML: {error}.{hint}") from None
-        if table.get("format", FORMAT) != FORMAT:
-            raise FedlungError(
-                f"{path}: it is in format {table['format']!r}, and this fedlung reads format "
-                f"{FORMAT}. Upgrade fedlung."
-            )
+        table = read_toml(path, FORMAT)
         study = cls.checked({"name": path.stem, **table}, path, context=path.parent)
         study.candidates(path)
         return study
@@ -110,44 +109,87 @@ class Study(Settings):
     def changed(self, **changes: Any) -> Self:
         return self.checked({**dict(self), **changes}, self.name)
 
+    @property
+    def private(self) -> bool:
+        return isinstance(self.epsilon, float)
+
+    @property
+    def masked(self) -> bool:
+        return self.secure_aggregation or self.private
+
+    @property
+    def chosen_methods(self) -> dict[str, dict[str, Any]]:
+        """A private study cannot pick between methods, so it spends its budget on one."""
+        return self.methods or ({"logistic": {}} if self.private else {"logistic": {}, "dsae": {}})
+
+    def role_of(self, site: str) -> Role:
+        roles: dict[str, Role] = {label_key(name): own.role for name, own in self.site.items()}
+        return roles.get(label_key(site), "trains")
+
+    def require_deployable(self) -> None:
+        problems = []
+        if not self.classes:
+            problems.append("Declare the classes, so that no hospital has to say which it holds.")
+        if self.epsilon is None:
+            problems.append('State epsilon, as a number or as "none", for each site to approve.')
+        if sum(own.role == "trains" for own in self.site.values()) < 2:
+            problems.append("Name at least two sites that train, each as [site.NAME].")
+        if problems:
+            raise FedlungError("\n".join(f"{self.name}: {problem}" for problem in problems))
+
     def candidates(self, source: object = None) -> list[Candidate]:
         """Every method at every combination of its listed settings, the fallback first."""
         found = []
-        for name in sorted(self.methods, key=lambda name: name != "logistic"):
+        for name in sorted(self.chosen_methods, key=lambda name: name != "logistic"):
             place = f"{source or self.name}: methods.{name}"
-            grid = self._grid(name)
+            kind, table = self._settings_of(name)
+            grid = {key: v if isinstance(v, list) else [v] for key, v in table.items()}
+            count = math.prod(map(len, grid.values()))
+            if not 0 < count <= MOST_CANDIDATES:
+                raise FedlungError(
+                    f"{place}: try from 1 to {MOST_CANDIDATES} settings, not {count}."
+                )
+            if self.private and count > 1:
+                raise FedlungError(f"{place}: a private study cannot try several values. Give one.")
             for values in product(*grid.values()):
-                table = dict(zip(grid, values, strict=True))
-                settings = method_named(name).SETTINGS.checked(table, place)
+                settings = kind.checked(dict(zip(grid, values, strict=True)), place)
                 varied = {key: getattr(settings, key) for key in grid if len(grid[key]) > 1}
                 found.append(Candidate(name, settings, varied))
-                if len(found) > MOST_CANDIDATES:
-                    raise FedlungError(f"{place}: over {MOST_CANDIDATES} combinations to try.")
-            if not all(grid.values()):
-                raise FedlungError(f"{place}: a list of values to try is empty.")
         return found
 
     def as_toml(self) -> str:
         """The study with every default written out."""
         table = self.model_dump(mode="json", exclude_none=True)
-        for name in self.methods:
-            method = method_named(name)
-            table["methods"][name] = (
-                method.SETTINGS().model_dump() | method.GRID | self.methods[name]
-            )
+        for name in self.chosen_methods:
+            kind, stated = self._settings_of(name)
+            table["methods"][name] = kind().model_dump() | stated
         return tomli_w.dumps(table)
 
     def shared(self) -> Self:
         """The study as hospitals get it: without anyone's paths, and with masks on."""
         sites = {name: own.model_copy(update={"cases": None}) for name, own in self.site.items()}
-        paths = dict.fromkeys(("cases", "split", "validation", "calibration"))
+        paths = dict.fromkeys(("cases", "split", "validation", "calibration", "reference"))
         return self.changed(site=sites, secure_aggregation=True, **paths)
 
     @property
     def digest(self) -> str:
         """What a hospital approves: a hash of every shared setting, defaults included."""
-        return sha256(self.shared().as_toml().encode()).hexdigest()
+        table = tomllib.loads(self.shared().as_toml())
+        return sha256(json.dumps(table, sort_keys=True).encode()).hexdigest()
 
-    def _grid(self, method: str) -> dict[str, list[Any]]:
-        table = method_named(method).GRID | self.methods[method]
-        return {key: value if isinstance(value, list) else [value] for key, value in table.items()}
+    def _settings_of(self, name: str) -> tuple[type[Settings], dict[str, Any]]:
+        method, stated = method_named(name), self.chosen_methods[name]
+        if not self.private:
+            return method.SETTINGS, method.GRID | stated
+        if isinstance(method.PRIVATE, str):
+            raise FedlungError(f"{self.name}: {name} cannot be private: {method.PRIVATE}")
+        if barred := [
+            key
+            for key in stated
+            if key in method.SETTINGS.model_fields and key not in method.PRIVATE.model_fields
+        ]:
+            raise FedlungError(
+                f"{self.name}: methods.{name}: leave out {', '.join(barred)}. A private study "
+                "sums clipped gradients, as it cannot bound what a site's own training does."
+            )
+        return method.PRIVATE, stated

@@ -22,8 +22,8 @@ class Tally(NamedTuple):
 @step
 def tally(cases: Cases, models: list[Fitted], edges: Array) -> Tally:
     count, classes = len(models), cases.classes
-    confusion = np.zeros((count, classes, classes))
-    histogram = np.zeros((count, classes, 2, len(edges) + 1))
+    confusion = np.zeros((count, classes, classes), int)
+    histogram = np.zeros((count, classes, 2, len(edges) + 1), int)
     concordant = np.zeros((count, classes))
     inside = cases.members.astype(int)
     for position, model in enumerate(models):

@@ -15,6 +15,7 @@ from ..common.folds import Deal
 from ..common.inclusion import all_reasons
 from ..common.labels import MOST_CLASSES, classes_among
 from ..common.study import Study
+from .evaluation import site_only_auc
 from .results import Census, Group
 
 
@@ -73,6 +74,7 @@ async def enrol(study: Study, sites: list[Description], scope: Scope, width: int
         ],
         cases=by_class(count.cases),
         excluded={reason: round(number) for reason, number in reasons if number},
+        site_only_auc=site_only_auc(count.patients, study.folds, study.seed),
     )
     return Enrolled(replace(federation, counts=count.cases), groups, count.patients, census)
 

@@ -64,6 +64,8 @@ async def evaluate(
 
 def site_only_auc(patients: Array, folds: int, seed: int) -> float | None:
     """The cross-validated AUC of guessing from the hospital alone, from (sites, classes) counts."""
+    if len(patients) < 2:
+        return None
     random = np.random.default_rng(seed)
     counts = patients.round().astype(int)
     shares = np.full(folds, 1 / folds)

@@ -1,65 +1,109 @@
-"""Rounds: requests go to every site, and totals come back."""
+"""Rounds: requests go to the sites, and totals come back."""
 
-from collections.abc import Callable, Iterator
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..common.batches import batches
-from ..common.cases import Array
+from ..client.site import Site
+from ..common.batches import RunHeader, batches
+from ..common.description import Description
 from ..common.errors import FedlungError
-from ..common.federation import Request
-from ..common.packing import unpack
+from ..common.federation import Exchange, Request
+from ..common.model import Model
+from ..common.packing import pack, unpack
+from ..common.study import Role, Study
 from .dispatch import Dispatcher
+from .journal import Journal
+from .results import Traffic
+from .totals import Totals, add_up, misshapen, unmask
 
 
-class GridExchange:
+class Rounds:
     """Adds up the sites' shares in the order of their names.
 
     That order is fixed, so the order in which replies arrive cannot change even the rounding.
     """
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
-        self.sites = dispatcher.sites
-        self.rounds = 0
-        self.bytes_sent = self.bytes_received = 0
+    def __init__(self, study: Study, dispatcher: Dispatcher, journal: Path | None = None) -> None:
+        self._study, self._dispatcher = study, dispatcher
+        self._journal = Journal(journal, study.digest) if journal else None
+        self._header = {}
+        if study.masked:
+            if not all(site.public_key for site in dispatcher.sites):
+                raise FedlungError("The study masks its sums, but a site has no key for that.")
+            self._header["run"] = RunHeader(
+                id=self._journal.run if self._journal else secrets.token_hex(16),
+                study=study.digest,
+                keys={site.name: site.public_key for site in dispatcher.sites},
+                small=[site.name for site in dispatcher.sites if site.small],
+            ).model_dump()
+        self._attempt = secrets.token_hex(8)
+        self._number = self._sent = self._received = 0
         self.on_round: Callable[[], None] = lambda: None
 
-    def __call__(self, requests: list[Request]) -> list[list[Array]]:
-        totals: list[list[Array]] = []
-        for count, packed in batches(requests):
-            totals += add_up(self._ask(packed), count)
-            self.rounds += 1
+    @property
+    def traffic(self) -> Traffic:
+        return Traffic(rounds=self._number, bytes_sent=self._sent, bytes_received=self._received)
+
+    def sites(self, role: Role = "trains") -> list[Description]:
+        return [site for site in self._dispatcher.sites if self._study.role_of(site.name) == role]
+
+    def keep(self) -> None:
+        """Journal the rounds from here on. The checks before this are made afresh on each try."""
+        self._attempt = ""
+        if self._journal:
+            self._journal.begin()
+
+    def __call__(self, requests: list[Request], role: Role = "trains") -> Totals:
+        journal = None if self._attempt else self._journal
+        totals: Totals = []
+        for batch in batches(requests):
+            if stored := journal and journal.recall(self._number):
+                found, self._sent, self._received = stored
+            else:
+                stamp = {"round": self._number, "attempt": self._attempt}
+                replies = self._ask(self.sites(role), batch | stamp)
+                found = (unmask if self._study.masked else add_up)(replies, len(batch["requests"]))
+                if journal:
+                    journal.record(self._number, [found, self._sent, self._received])
+            totals += found
+            self._number += 1
             self.on_round()
         return totals
 
-    def _ask(self, packed: bytes) -> Iterator[tuple[str, Any]]:
-        for name, reply in self._dispatcher.ask([site.name for site in self.sites], packed):
-            self.bytes_sent += len(packed)
-            self.bytes_received += len(reply)
+    def deliver(self, model: Model) -> None:
+        if self._study.masked:
+            parcel = {"model": np.frombuffer(model.to_bytes(), np.uint8), "round": self._number}
+            names = [site.name for site in self._dispatcher.sites]
+            list(self._dispatcher.ask(names, pack(self._header | parcel)))
+
+    def _ask(self, sites: list[Description], body: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        packed = pack(self._header | body)
+        for name, reply in self._dispatcher.ask([site.name for site in sites], packed):
+            self._sent += len(packed)
+            self._received += len(reply)
             try:
-                body = unpack(reply)
+                share = unpack(reply)
             except ValueError:
-                raise FedlungError(f"{name} sent a reply of the wrong shape or size.") from None
-            yield name, body
+                raise misshapen(name) from None
+            yield name, share
 
 
-def add_up(shares: Iterator[tuple[str, list[list[Array]]]], count: int) -> list[list[Array]]:
-    """The totals of `count` requests, from each site's name and shares."""
-    totals: list[list[Array]] = []
-    first, expected = "the server", None
-    for name, share in shares:
-        layout = [[(np.shape(array), np.result_type(array)) for array in sums] for sums in share]
-        if len(layout) != count or layout != (expected or layout):
-            raise FedlungError(f"{name} sent sums of another shape or size than {first} did.")
-        if expected is None:
-            first, expected = name, layout
-            totals = [[np.array(array) for array in sums] for sums in share]
-            continue
-        for total, sums in zip(totals, share, strict=True):
-            for running, array in zip(total, sums, strict=True):
-                running += array
-    if not all(np.isfinite(array).all() for total in totals for array in total):
-        raise FedlungError("A sum is not finite: training diverged. Lower the learning_rate.")
-    return totals
+def at_hand(sites: Sequence[Site]) -> Exchange:
+    """Sums over sites whose cases are on this machine, without any message."""
+
+    def exchange(requests: list[Request]) -> Totals:
+        totals: Totals = []
+        for batch in map(unpack, map(pack, batches(requests))):
+            shares = ((site.name, unpack(pack(site.shares(batch)))) for site in sites)
+            totals += add_up(shares, len(batch["requests"]))
+        return totals
+
+    return exchange
+
+
+def joined(exchanges: Sequence[Exchange]) -> Exchange:
+    return lambda requests: add_up((("", each(requests)) for each in exchanges), len(requests))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..common.errors import listed
-from .results import Finding, Results
+from .results import Finding, Results, Scores
 
 CHANCE = 0.5
 SITE_GIVES_CLASS = 0.7  # AUC of guessing from the hospital alone
@@ -14,10 +14,31 @@ def findings(results: Results) -> list[Finding]:
 
 
 def _concerns(results: Results) -> Iterator[tuple[str, str]]:
-    folds, held_out = results.winner.cross_validation, results.winner.held_out
-    within, by_site = results.within_hospital_auc, results.training.site_only_auc
     if results.synthetic:
         yield "synthetic", "The data is synthetic. These scores say nothing about patients."
+    if results.privacy and results.privacy.reference_set_aside:
+        yield (
+            "reference-set-aside",
+            f"No public reference table was named, so {results.privacy.reference_cases} cases were "
+            "set aside and treated as public. They scale the features, and are not protected.",
+        )
+    if folds := results.winner.cross_validation:
+        yield from _in_training(results, folds)
+    else:
+        yield (
+            "no-cross-validation",
+            "A private study spends nothing on cross-validation, so it has no within-hospital "
+            "score and cannot tell whether the model recognises hospitals rather than disease.",
+        )
+    yield from _in_held_out(results)
+    for name, census in (("training", results.training), ("held-out", results.held_out)):
+        if census and census.excluded:
+            reasons = "; ".join(f"{reason}: {count}" for reason, count in census.excluded.items())
+            yield "cases-excluded", f"Cases were left out of the {name} cohort ({reasons})."
+
+
+def _in_training(results: Results, folds: Scores) -> Iterator[tuple[str, str]]:
+    within, by_site = results.within_hospital_auc, results.training.site_only_auc
     if within is None:
         yield (
             "disease-and-hospital-inseparable",
@@ -44,6 +65,10 @@ def _concerns(results: Results) -> Iterator[tuple[str, str]]:
             f"Too few patients with {listed(alone)} share a hospital with another class. "
             "The within-hospital AUC says nothing about telling them apart.",
         )
+
+
+def _in_held_out(results: Results) -> Iterator[tuple[str, str]]:
+    held_out = results.winner.held_out
     if held_out is None or results.held_out is None:
         yield "no-held-out-cohort", "The model was not tested on a held-out cohort."
     else:
@@ -59,7 +84,3 @@ def _concerns(results: Results) -> Iterator[tuple[str, str]]:
                 "Differences between its scanners can raise or lower the held-out score by more "
                 "than its interval shows.",
             )
-    for name, census in (("training", results.training), ("held-out", results.held_out)):
-        if census and census.excluded:
-            reasons = "; ".join(f"{reason}: {count}" for reason, count in census.excluded.items())
-            yield "cases-excluded", f"Cases were left out of the {name} cohort ({reasons})."

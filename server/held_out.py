@@ -1,40 +1,57 @@
-"""The held-out cohort: more sites, held by the server, that never train."""
+"""The cases that the server holds: a held-out cohort, which is more sites that never train."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ..client.caselist.reading import Cohort
+from ..client.caselist.reading import Cohort, read_case_list
+from ..client.cohort import Enlisted, measure, measure_all
 from ..client.site import Site, by_site
-from ..common.batches import batches
 from ..common.cases import Array
 from ..common.census import fingerprints, overlap
 from ..common.description import Description
 from ..common.errors import FedlungError, listed
-from ..common.federation import Federation, Request, Scope
+from ..common.extraction import Extraction
+from ..common.federation import Federation, Scope
 from ..common.labels import label_key
 from ..common.methods.catalogue import Fitted
-from ..common.packing import unpack
 from ..common.study import Study
 from ..common.tallies import log_odds
-from .exchange import add_up
 
 UNNAMED = "held out"
+FEWEST_REFERENCE_CASES = 10
+
+
+class Reference(NamedTuple):
+    """Public cases, whose spread scales the features of a private study."""
+
+    x: Array
+    set_aside: bool
 
 
 class HeldOut:
     """Cases that calibrate a hospital are taken out of its score."""
 
-    def __init__(self, study: Study, cohort: Cohort, calibration: Cohort | None) -> None:
-        self._study, self._cohort = study, cohort
+    def __init__(
+        self,
+        study: Study,
+        cohort: Cohort | None = None,
+        calibration: Cohort | None = None,
+        *,
+        public: Cohort | None = None,
+    ) -> None:
+        self._study, self._cohort, self.public = study, cohort, public
         self._calibration = by_site(calibration, UNNAMED) if calibration else {}
         self.sites: list[Site] = []
 
     def match(self, features: list[str]) -> None:
         """Take the training sites' features, by name. Other columns play no part."""
-        known = {
-            label_key(name): each.in_order(features) for name, each in self._calibration.items()
-        }
+        self.public = self.public and self.public.included().in_order(features)
+        if self._cohort is None:
+            return
+        known = {label_key(name): c.in_order(features) for name, c in self._calibration.items()}
+        self.sites = []
         for name, cohort in sorted(by_site(self._cohort.in_order(features), UNNAMED).items()):
             calibration = known.pop(label_key(name), None)
             if calibration and not cohort.anonymous:
@@ -48,12 +65,13 @@ class HeldOut:
         if not any(site.cohort.cases for site in self.sites):
             raise FedlungError(f"{self._cohort.path}: no case is left to score.")
 
-    def __call__(self, requests: list[Request]) -> list[list[Array]]:
-        return [
-            total
-            for count, packed in batches(requests)
-            for total in add_up(((s.name, s.answer(unpack(packed))) for s in self.sites), count)
-        ]
+    def reference(self) -> Reference:
+        if self.public is None or len(self.public.cases) < FEWEST_REFERENCE_CASES:
+            raise FedlungError(
+                f"{self._study.name}: a private study scales its features by public cases. Name a "
+                f'list of at least {FEWEST_REFERENCE_CASES}, as in reference = "public.csv".'
+            )
+        return Reference(self.public.x, set_aside=self._study.reference is None)
 
     def exact_edges(self, scope: Scope, models: list[Fitted]) -> Array:
         """A bin for each score that occurs, so that the held-out AUC is exact."""
@@ -66,6 +84,8 @@ class HeldOut:
         return (scores[1:] + scores[:-1]) / 2
 
     async def refuse_overlap(self, training: Federation, sites: Sequence[Description]) -> None:
+        if self._cohort is None:
+            return
         held = [site.cases_in(list(training.scope.classes)) for site in self.sites]
         cases = [case for site in self.sites for case in site.cohort.cases]
         homes = np.array([label_key(each.site) for each in held for _ in range(len(each))])
@@ -94,3 +114,25 @@ class HeldOut:
                 f"{path}: these held-out cases have exactly the features of a training case, "
                 f"so they are the same scan: {listed(alike)}. Keep each in one list."
             )
+
+
+def load_held_out(study: Study) -> HeldOut:
+    return HeldOut(study, *measure_all(held_out_lists(study)), public=load_public(study))
+
+
+def held_out_lists(study: Study) -> list[Enlisted]:
+    """The validation list, then the calibration list, as far as the study has them."""
+    if study.calibration and not study.validation:
+        raise FedlungError(f"{study.name}: calibration cases need a validation list.")
+    return [Enlisted(p, study, trains=False) for p in (study.validation, study.calibration) if p]
+
+
+def load_public(study: Study) -> Cohort | None:
+    if not (study.private and study.reference):
+        return None
+    unlabelled = study.columns.model_copy(update=dict.fromkeys(("id", "label", "patient", "site")))
+    cohort = read_case_list(study.reference, unlabelled, study.ids_are_per_site)
+    cohort, problems = measure(cohort, study.extraction or Extraction())
+    if problems:
+        raise FedlungError("\n".join(problems))
+    return cohort

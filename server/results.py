@@ -47,9 +47,9 @@ class Trial(Settings):
 
 class MethodResults(Settings):
     settings: dict[str, Any]
-    cross_validation: Scores
-    held_out: Scores | None
-    tried: list[Trial]
+    cross_validation: Scores | None = None  # a private study does without
+    held_out: Scores | None = None
+    tried: list[Trial] = []
 
 
 class Group(Settings):
@@ -79,6 +79,25 @@ class Traffic(Settings):
     bytes_received: int
 
 
+class Spending(Settings):
+    on: str
+    rounds: int
+    noise_multiplier: float  # the noise that colluders cannot remove, over the clipping bound
+    share: float
+
+
+class Privacy(Settings):
+    """For each patient at each training site, against all that the server sees."""
+
+    epsilon: float  # worked out from what was spent
+    delta: float
+    colluding: int
+    count_deviation: float  # of the noise in each class count
+    reference_cases: int
+    reference_set_aside: bool  # they were taken from the training list and treated as public
+    spending: list[Spending]
+
+
 class Results(Settings):
     format: Literal[1] = FORMAT
     fedlung: str
@@ -92,6 +111,8 @@ class Results(Settings):
     training: Census
     held_out: Census | None
     methods: dict[str, MethodResults]
+    masked: bool
+    privacy: Privacy | None
     traffic: Traffic
 
     @property

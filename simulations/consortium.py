@@ -1,25 +1,32 @@
 """Every party's cases, loaded on one machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 from flwr.app import Context
 
+from ..client.caselist.reading import Cohort
 from ..client.cohort import Enlisted, measure_all
 from ..client.site import Site, by_site
+from ..common.cases import draw, keys_of
 from ..common.errors import FedlungError
+from ..common.federation import Federation, Scope, drive
 from ..common.labels import label_key
 from ..common.settings import unknown_name
 from ..common.study import Study
-from ..server.held_out import HeldOut
+from ..server.enrolment import agreed_classes, agreed_features
+from ..server.exchange import at_hand
+from ..server.held_out import HeldOut, held_out_lists, load_public
 from .partition import assign_sites
 
 ONE_SITE = "all cases"
+REFERENCE_PATIENTS = 20
 
 
 @dataclass(frozen=True, eq=False)
 class Consortium:
     sites: dict[str, Site]
-    held_out: HeldOut | None
+    held_out: HeldOut
 
     def hosted_by(self, context: Context) -> dict[str, Site]:
         """A node's share of the sites, so that a study runs on any number of nodes."""
@@ -29,26 +36,68 @@ class Consortium:
 
 def load(study: Study) -> Consortium:
     """Check every list before any scan is opened, and every scan before training."""
-    training = [Enlisted(own.cases, study, name) for name, own in study.site.items() if own.cases]
-    if study.cases:
-        training.append(shared := Enlisted(study.cases, study))
-        names = list(by_site(shared.cohort, ONE_SITE))
-        for name, own in study.site.items():
-            if not own.cases and label_key(name) not in map(label_key, names):
-                raise FedlungError(f"{study.name}: {unknown_name('site', name, names)}")
-        shared.cohort = assign_sites(shared.cohort, study)
-    if not training:
-        raise FedlungError(f'{study.name}: name a case list, as in cases = "cases.csv".')
-    if study.calibration and not study.validation:
-        raise FedlungError(f"{study.name}: calibration cases need a validation list.")
-    apart = [Enlisted(p, study, trains=False) for p in (study.validation, study.calibration) if p]
-
-    cohorts = measure_all(training + apart)
+    training = training_lists(study)
+    cohorts = measure_all(training + held_out_lists(study))
+    cohorts, apart = cohorts[: len(training)], cohorts[len(training) :]
+    public = load_public(study)
+    if study.private and not public:
+        cohorts, public = set_aside(cohorts, study.seed)
     sites: dict[str, Site] = {}
-    for cohort in cohorts[: len(training)]:
+    for cohort in cohorts:
         for name, cases in by_site(cohort, ONE_SITE).items():
             if name in sites:
                 raise FedlungError(f"{cohort.path}: the site {name} also has a list of its own.")
             sites[name] = Site(name, cases, study)
-    validation, calibration, *_ = [*cohorts[len(training) :], None, None]
-    return Consortium(sites, HeldOut(study, validation, calibration) if validation else None)
+    held_out = HeldOut(study, *apart, public=public)
+    if study.private:
+        _refuse_overlap(study, list(sites.values()), held_out)
+    return Consortium(sites, held_out)
+
+
+def training_lists(study: Study) -> list[Enlisted]:
+    lists = [Enlisted(own.cases, study, name) for name, own in study.site.items() if own.cases]
+    if study.cases:
+        lists.append(shared := Enlisted(study.cases, study))
+        names = list(by_site(shared.cohort, ONE_SITE))
+        shared.cohort = assign_sites(shared.cohort, study)
+        names += by_site(shared.cohort, ONE_SITE)
+        for name, own in study.site.items():
+            if not own.cases and label_key(name) not in map(label_key, names):
+                raise FedlungError(f"{study.name}: {unknown_name('site', name, names)}")
+    if not lists:
+        raise FedlungError(f'{study.name}: name a case list, as in cases = "cases.csv".')
+    return lists
+
+
+def set_aside(cohorts: list[Cohort], seed: int) -> tuple[list[Cohort], Cohort]:
+    """Take a few patients out of training, to stand in for a public reference table."""
+    cases = [case for cohort in cohorts for case in cohort.included().cases]
+    patients = list(dict.fromkeys((case.patient, case.site) for case in cases))
+    if len(patients) < 2 * REFERENCE_PATIENTS:
+        raise FedlungError(
+            f"{cohorts[0].path}: {len(patients)} patients are too few to set {REFERENCE_PATIENTS} "
+            'aside as public. Name public cases in the study file: reference = "public.csv".'
+        )
+    luck = draw(keys_of(patient.encode() for patient, _ in patients), seed, 2)
+    chosen = {patients[at] for at in np.argsort(luck, kind="stable")[:REFERENCE_PATIENTS]}
+
+    def part(cohort: Cohort, public: bool) -> Cohort:
+        among = [(case.patient, case.site) in chosen for case in cohort.cases]
+        return cohort[np.flatnonzero(np.equal(among, public)).tolist()]
+
+    taken = [part(cohort, True).in_order(cohorts[0].features) for cohort in cohorts]
+    public = replace(
+        taken[0],
+        cases=[case for each in taken for case in each.cases],
+        x=np.vstack([each.x for each in taken]),
+    )
+    return [part(cohort, False) for cohort in cohorts], public
+
+
+def _refuse_overlap(study: Study, sites: list[Site], held_out: HeldOut) -> None:
+    """A private study's server may not ask this, but a simulation has all the lists at hand."""
+    described = [site.description for site in sites]
+    held_out.match(features := agreed_features(described))
+    scope = Scope(tuple(agreed_classes(study, described)))
+    everyone = Federation(scope, len(features), study.seed, np.zeros(0))
+    drive(held_out.refuse_overlap(everyone, described), at_hand(sites))

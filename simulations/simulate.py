@@ -23,6 +23,8 @@ def simulate(
     validation: Path | str | None = None,
     method: str | Sequence[str] = (),
     ignore: str | Sequence[str] = (),
+    epsilon: float | str | None = None,
+    secure_aggregation: bool | None = None,
     folds: int | None = None,
     seed: int | None = None,
     engine: str = "local",
@@ -39,6 +41,7 @@ def simulate(
     ignored = [*given.columns.ignore, *_several(ignore)]
     columns = dict(given.columns) | _stated(id=id, label=label, ignore=ignored)
     changes = _stated(validation=validation, folds=folds, seed=seed)
+    changes |= _stated(epsilon=epsilon, secure_aggregation=secure_aggregation)
     if sites == "paper" or str(sites).lstrip("-").isdecimal():
         changes["split"] = sites
     elif sites is not None:
@@ -47,6 +50,7 @@ def simulate(
         changes["methods"] = {name: given.methods.get(name, {}) for name in names}
     study = given.changed(columns=columns, **changes)
 
+    study.candidates()  # a method that cannot run is refused before any scan is read
     refuse_taken(Path(out), overwrite)
     consortium = load(study)
     job = Job(study, consortium.held_out, Path(out), overwrite, nodes=len(consortium.sites))

@@ -109,5 +109,5 @@ def _probabilities(model: Model, cohort: Cohort, calibration: Cohort | None) -> 
                 )
     chances = np.zeros((len(homes), len(model.card.classes)))
     for site in set(homes):
-        chances[homes == site] = model.probabilities(cohort.x[homes == site], known.get(site))
+        chances[homes == site] = model.probabilities(cohort.x[homes == site], known.get(site), site)
     return chances

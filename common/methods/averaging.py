@@ -12,6 +12,7 @@ from .descent import Gradient, Optimiser, Training
 
 class Update(NamedTuple):
     change: Array  # in the weights, times the site's cases
+    compact = True  # pyright: ignore[reportGeneralTypeIssues]
 
 
 async def average(

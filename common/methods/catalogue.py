@@ -21,8 +21,13 @@ class Method(Protocol):
 
     SETTINGS: type[Settings]
     GRID: dict[str, list[Any]]  # values tried by default; the first is kept unless beaten
+    PRIVATE: type[Settings] | str  # its settings in a private study, or why it cannot be in one
 
     async def fit(self, federation: Federation, settings: Any) -> dict[str, Array]: ...
+
+    def size(self, settings: Any, features: int, classes: int) -> int:
+        """About how many numbers a site sends in a round."""
+        ...
 
     def logits(self, weights: dict[str, Array], x: Array) -> Array:
         """(cases, classes), from standardised features."""

@@ -30,6 +30,7 @@ class Gradient(NamedTuple):
 
     loss: Array
     gradient: Array
+    compact = True  # pyright: ignore[reportGeneralTypeIssues]
 
 
 class Optimiser:

@@ -17,11 +17,11 @@ def render(outcome: Outcome) -> str:
     ]
     panels = []
     for key, title, scores in cohorts:
-        if scores is None:
+        if scores is None or (histogram := outcome.histograms[key]) is None:
             continue
         shown = [at for at, each in enumerate(scores.classes.values()) if each.auc]
         shown = shown[1:] if len(results.classes) == 2 else shown  # the other is its mirror image
-        svg = roc_figure(outcome.histograms[key], shown)
+        svg = roc_figure(histogram, shown)
         legend = [(results.classes[at], *class_style(at)) for at in shown]
         roc = b64encode(svg.encode()).decode()
         panels.append({"title": title, "scores": scores, "roc": roc, "legend": legend})

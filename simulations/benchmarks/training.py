@@ -15,11 +15,12 @@ import torch
 import typer
 
 from ...common.federation import Scope, drive
+from ...common.standardisation import fit_scaler
 from ...common.study import Study
-from ...server.conduct import train
 from ...server.dispatch import Dispatcher
 from ...server.enrolment import enrol
-from ...server.exchange import GridExchange
+from ...server.exchange import Rounds
+from ...server.training import train
 from ..consortium import Consortium, load
 from ..engines import local_grid
 from ..synthetic_tables import CLASSES, PAPER_TRAINING, write_synthetic_tables
@@ -73,9 +74,10 @@ def main(rounds: int = 100, repeats: int = 5, flower: bool = True) -> None:
 
 def _one_fit(study: Study, consortium: Consortium) -> None:
     with local_grid(study, consortium) as grid:
-        sites = GridExchange(Dispatcher(grid, len(consortium.sites)))
-        enrolled = drive(enrol(study, sites.sites, Scope(CLASSES), FEATURES), sites)
-        drive(train(enrolled.federation, study, study.candidates()), sites)
+        sites = Rounds(study, Dispatcher(grid, len(consortium.sites)))
+        enrolled = drive(enrol(study, sites.sites(), Scope(CLASSES), FEATURES), sites)
+        scaler = drive(fit_scaler(enrolled.federation, "pooled"), sites)
+        drive(train(enrolled.federation, scaler, study.candidates()), sites)
 
 
 def _seconds(work: Callable[[], object]) -> float:

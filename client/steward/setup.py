@@ -1,0 +1,93 @@
+"""site.toml: where a hospital's cases are, and what it will agree to."""
+
+from pathlib import Path
+from typing import Self
+
+import tomli_w
+from pydantic import Field
+
+from ...common.columns import Columns
+from ...common.errors import FedlungError
+from ...common.settings import Settings, read_toml
+from ...common.study import Epsilon, ListPath, SiteSettings, Study
+
+FORMAT = 1
+
+
+class Policy(Settings):
+    smallest_cell: int = Field(default=5, ge=1)
+    methods: list[str] | None = None  # by default, all
+    highest_epsilon: Epsilon | None = None  # over all runs; by default, the study's own
+
+    def objections(self, study: Study) -> list[str]:
+        found = []
+        if study.smallest_cell < self.smallest_cell:
+            found.append(
+                f"its smallest cell is {study.smallest_cell}, not {self.smallest_cell} or more"
+            )
+        allowed = study.chosen_methods if self.methods is None else self.methods
+        for name in sorted(study.chosen_methods.keys() - map(str.casefold, allowed)):
+            found.append(f"this site does not allow the method {name}")
+        limit = self.highest_epsilon
+        if isinstance(limit, float) and not (
+            isinstance(study.epsilon, float) and study.epsilon <= limit
+        ):
+            found.append(f"its epsilon is {study.epsilon}, and this site allows at most {limit:g}")
+        return found
+
+
+class SiteSetup(Settings):
+    format: int = FORMAT
+    name: str
+    cases: ListPath
+    calibration: ListPath | None = None
+    columns: Columns | None = None  # in place of the study's
+    labels: dict[str, str] = {}
+    policy: Policy = Policy()
+    set_aside: bool = False
+    records: ListPath | None = None  # for the ledger and the cohorts served
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.checked(read_toml(path, FORMAT), path, context=path.parent)
+
+    def local(self, study: Study) -> Study:
+        """The study in this hospital's own words, if it is one that the hospital can serve."""
+        if self.name not in study.site:
+            raise FedlungError(f"The study '{study.name}' has no site called '{self.name}'.")
+        if objections := self.policy.objections(study):
+            raise FedlungError(f"This site's policy refuses the study: {'; '.join(objections)}.")
+        own = study.site[self.name]
+        mine = SiteSettings(role=own.role, labels=own.labels | self.labels)
+        return study.changed(
+            site=study.site | {self.name: mine}, columns=self.columns or study.columns
+        )
+
+
+def site_template(name: str) -> str:
+    return f"""\
+# This hospital's part in the study. Nothing in this file leaves it.
+# Lines that start with # show a default or an example. Paths are relative to this file.
+format = {FORMAT}
+{tomli_w.dumps({"name": name}).strip()}
+
+# A row a case: id, label, and either scan (with an optional mask) or feature columns.
+cases = "cases.csv"
+
+# This hospital's own names for the classes, and for the columns.
+# labels = {{ "nCoV" = "covid" }}
+# columns = {{ id = "Accession", label = "Diagnosis" }}
+
+# Two runs that differ by only a few patients would reveal them, so such a run is refused.
+# With this, enough other patients are left out as well.
+# set_aside = true
+
+# Name one folder in every study of the same patients, so that their privacy spending adds up.
+# records = "/var/lib/fedlung/records"
+
+[policy]
+smallest_cell = 5
+# methods = ["logistic", "dsae"]
+# Over all runs together. By default it is the approved study's epsilon, which allows one run.
+# highest_epsilon = 3
+"""

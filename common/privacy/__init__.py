@@ -1,0 +1,1 @@
+"""What protects a site's share of a sum: masks, and clipping with noise."""

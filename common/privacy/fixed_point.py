@@ -1,0 +1,87 @@
+"""Numbers as integers that wrap around, in which masks cancel exactly.
+
+A short number is one 64-bit word. It carries counts, and the gradients of standardised features.
+A long number is 352 bits, for raw features and their squares. It is kept as 32-bit digits in
+64-bit words, so that many can be added before any carry is needed.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..cases import Array
+from ..errors import Refusal
+
+SHORT_FRACTION_BITS = 34
+DIGIT_BITS = 32
+LONG_PLACES = 2.0 ** (DIGIT_BITS * np.arange(-4, 7))  # from 3e-39 up to a total of 1e67
+
+Slot = tuple[str, str, list[int]]  # an array's code (whole, short or long), type and shape
+
+
+class Words(NamedTuple):
+    short: Array  # (numbers,), int64
+    long: Array  # (digits, numbers), int64
+
+
+def encode(arrays: list[Array], compact: list[bool], sites: int) -> tuple[list[Slot], Words]:
+    """`compact` marks the arrays that short numbers can carry. Nothing is ever clipped."""
+    slots = [
+        ("whole" if a.dtype.kind in "biu" else "short" if fits else "long", a.dtype.str, [*a.shape])
+        for a, fits in zip(arrays, compact, strict=True)
+    ]
+    sizes = [sum(math.prod(s[2]) for s in slots if (s[0] == "long") == kind) for kind in (0, 1)]
+    words = Words(np.empty(sizes[0], np.int64), np.empty((len(LONG_PLACES), sizes[1]), np.int64))
+    for (code, _, _), array, place in zip(slots, arrays, _places(slots, words), strict=True):
+        scale = 2.0**SHORT_FRACTION_BITS if code == "short" else 1.0
+        room = LONG_PLACES[-1] * 2 ** (DIGIT_BITS - 2) if code == "long" else 2**62 / scale
+        # A NaN fails both comparisons.
+        if (
+            not -room / sites
+            < float(array.min(initial=0))
+            <= float(array.max(initial=0))
+            < room / sites
+        ):
+            raise Refusal(
+                "Its values are not finite, or are too large to be masked, so it sent nothing."
+            )
+        if code == "long":
+            rest = array.ravel().astype(float)
+            for digit in reversed(range(len(LONG_PLACES))):
+                place[digit] = whole = np.rint(rest / LONG_PLACES[digit])
+                rest -= whole * LONG_PLACES[digit]
+        else:
+            np.rint(array.ravel() * scale, out=place, casting="unsafe")
+    return slots, words
+
+
+def decode(slots: list[Slot], words: Words) -> list[Array]:
+    arrays = []
+    tidy = Words(words.short, carried(words.long))
+    for (code, dtype, shape), place in zip(slots, _places(slots, tidy), strict=True):
+        if code == "long":
+            values = (place * LONG_PLACES[:, None]).sum(0)
+        else:
+            values = place * 2.0**-SHORT_FRACTION_BITS if code == "short" else place
+        arrays.append(values.astype(dtype).reshape(shape))
+    return arrays
+
+
+def carried(digits: Array) -> Array:
+    """The same long numbers in signed 32-bit digits. Overflow at the top wraps around."""
+    tidy, carry = np.empty(digits.shape, np.int32), 0
+    for place, digit in enumerate(digits):
+        whole = digit + carry
+        tidy[place] = whole.astype(np.int32)
+        carry = (whole - tidy[place]) >> DIGIT_BITS
+    return tidy
+
+
+def _places(slots: list[Slot], words: Words) -> list[Array]:
+    ends, places = [0, 0], []
+    for code, _, shape in slots:
+        kind = int(code == "long")
+        start, ends[kind] = ends[kind], ends[kind] + math.prod(shape)
+        places.append(words[kind][..., start : ends[kind]])
+    return places

@@ -1,0 +1,77 @@
+"""A private study: one budget pays for class counts and training, and nothing else is asked."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..common.census import class_counts
+from ..common.federation import Federation, Request, Scope, drive
+from ..common.privacy.accounting import cost_of, epsilon_of
+from ..common.privacy.noise import Release
+from ..common.standardisation import reference_scaler
+from ..common.study import Study
+from .exchange import Rounds
+from .held_out import Reference
+from .results import Census, Group, MethodResults, Privacy, Spending
+from .totals import Totals
+from .training import Finalists, train
+
+COUNTS_SHARE = 0.03  # of the budget; the counts only weight the classes and set the pace
+
+
+def train_privately(
+    study: Study, scope: Scope, reference: Reference, rounds: Rounds
+) -> tuple[Finalists, Census, Privacy]:
+    assert isinstance(study.epsilon, float)
+    budget, candidates = cost_of(study.epsilon, study.delta), study.candidates()
+    names = [site.name for site in rounds.sites()]
+    spent: dict[str, list[float]] = {}
+
+    def paid(requests: list[Request]) -> Totals:
+        for request in requests:
+            cost = request.release.cost if request.release else np.inf
+            spent.setdefault(request.step, []).append(cost)
+        return rounds(requests)
+
+    counting = Release(bound=1.0, cost=COUNTS_SHARE * budget)
+    spread = counting.deviation(len(names), study.colluding) * len(names) ** 0.5
+    everyone = Federation(scope, reference.x.shape[1], study.seed, np.zeros(len(scope.classes)))
+    counts = drive(everyone.noised_sum(counting, class_counts), paid)
+    everyone = replace(
+        everyone,
+        counts=np.maximum(counts, max(1.0, spread)),  # a smaller count is lost in the noise
+        budget=(budget - counting.cost) / len(candidates),
+        noise_factor=spread * counting.cost**0.5,
+    )
+    scaler = reference_scaler(reference.x, len(scope.classes))
+    trained = drive(train(everyone, scaler, candidates), paid)
+
+    finalists = Finalists(
+        scaler,
+        {model.method: model for model in trained.models},
+        {each.method: MethodResults(settings=each.settings.model_dump()) for each in candidates},
+        selected=candidates[0].method,
+    )
+    patients = dict(zip(scope.classes, (max(0, round(count)) for count in counts), strict=True))
+    total = sum(map(sum, spent.values()))
+    privacy = Privacy(
+        epsilon=round(epsilon_of(total, study.delta), 6),
+        delta=study.delta,
+        colluding=min(study.colluding, len(names) - 1),
+        count_deviation=spread,
+        reference_cases=len(reference.x),
+        reference_set_aside=reference.set_aside,
+        spending=[
+            Spending(
+                on="class counts"
+                if step == class_counts.name
+                else f"training {step.split('.')[0]}",
+                rounds=len(costs),
+                noise_multiplier=max(costs) ** -0.5,
+                share=sum(costs) / total,
+            )
+            for step, costs in spent.items()
+        ],
+    )
+    census = Census(groups=[Group(sites=names, patients=patients)], cases=patients, excluded={})
+    return finalists, census, privacy

@@ -1,0 +1,66 @@
+"""A simulation's cases as the files that each hospital would hold."""
+
+from pathlib import Path
+
+from ..client.caselist.reading import Case, Cohort
+from ..client.caselist.roles import find_roles
+from ..client.site import by_site
+from ..common.study import Study
+from ..common.tables import read_table, write_table
+from ..server.enrolment import agreed_classes
+from .consortium import ONE_SITE, load, training_lists
+
+REWRITTEN = "id", "patient", "label", "site", "scan", "mask"
+
+
+def write_site_lists(study: Study, folder: Path) -> tuple[Study, dict[str, Path]]:
+    """The study as a deployment takes it, and a case list for each of its sites.
+
+    The lists keep the study's column names, and labels that its maps leave as they are.
+    """
+    consortium = load(study)
+    public, reference = consortium.held_out.public, study.reference
+    taken = set()
+    if public and not reference:
+        taken = {(case.site, case.id) for case in public.cases}
+        rows = public.included().x.tolist()
+        write_table(reference := folder / "reference.csv", public.features, rows)
+    lists: dict[str, Path] = {}
+    for enlisted in training_lists(study):
+        for name, cohort in by_site(enlisted.cohort, ONE_SITE).items():
+            if cases := [case for case in cohort.cases if (case.site, case.id) not in taken]:
+                lists[name] = folder / f"site-{len(lists) + 1}.csv"
+                _write_list(lists[name], cohort, cases, study)
+    descriptions = [site.description for site in consortium.sites.values()]
+    deployable = study.changed(
+        cases=None,
+        split=None,
+        site={name: {"role": study.role_of(name)} for name in lists},
+        classes=agreed_classes(study, descriptions),
+        epsilon=study.epsilon or "none",
+        secure_aggregation=True,
+        reference=reference,
+        ids_are_per_site=study.ids_are_per_site or any(each.anonymous for each in descriptions),
+    )
+    return deployable, lists
+
+
+def _write_list(path: Path, cohort: Cohort, cases: list[Case], study: Study) -> None:
+    table = read_table(cohort.path)
+    roles = find_roles(table, study.columns.model_copy(update={"site": None}))
+    copied = [at for at in range(len(table.header)) if at not in map(roles.get, REWRITTEN)]
+    typed = dict(zip(table.lines, table.rows, strict=True))
+
+    def rewritten(case: Case) -> dict[str, object]:
+        cells: dict[str, object] = {"id": case.id, "patient": case.patient, "label": case.label}
+        if cohort.of_scans:
+            cells["scan"] = case.scan and case.scan.scan
+            cells["mask"] = case.scan and case.scan.mask
+        return cells
+
+    names = [getattr(study.columns, role) or role for role in rewritten(cases[0])]
+    write_table(
+        path,
+        [*names, *(table.header[at] for at in copied)],
+        ([*rewritten(case).values(), *(typed[case.line][at] for at in copied)] for case in cases),
+    )
