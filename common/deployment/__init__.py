@@ -1,0 +1,1 @@
+"""What the coordinator and a hospital both know about a deployment."""

@@ -1,0 +1,1 @@
+"""The coordinator's side of a deployment: certificates, the SuperLink and the run."""
