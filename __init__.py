@@ -10,9 +10,16 @@ if TYPE_CHECKING:
     from .client.commands.extract import extract
     from .client.commands.predict import predict
     from .client.commands.segment import segment
+    from .client.deployment.check import site_check
+    from .client.deployment.kit import site_approve
+    from .client.deployment.worker import site_start
     from .common.model import Model
     from .common.study import Study
+    from .server.deployment.provision import provision
+    from .server.deployment.run import run
+    from .server.deployment.serve import server_start
     from .simulations.demo import demo
+    from .simulations.flower_command import flwr_run
     from .simulations.simulate import simulate
     from .simulations.starter import init
 
@@ -23,10 +30,17 @@ __all__ = [
     "Study",
     "demo",
     "extract",
+    "flwr_run",
     "init",
     "predict",
+    "provision",
+    "run",
     "segment",
+    "server_start",
     "simulate",
+    "site_approve",
+    "site_check",
+    "site_start",
 ]
 
 # Imported on first use, so that no command waits for libraries that it does not need.
@@ -35,10 +49,17 @@ _HOMES = {
     "Study": ".common.study",
     "demo": ".simulations.demo",
     "extract": ".client.commands.extract",
+    "flwr_run": ".simulations.flower_command",
     "init": ".simulations.starter",
     "predict": ".client.commands.predict",
+    "provision": ".server.deployment.provision",
+    "run": ".server.deployment.run",
     "segment": ".client.commands.segment",
+    "server_start": ".server.deployment.serve",
     "simulate": ".simulations.simulate",
+    "site_approve": ".client.deployment.kit",
+    "site_check": ".client.deployment.check",
+    "site_start": ".client.deployment.worker",
 }
 
 

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ..common.errors import FedlungError
-from . import scans, studies
+from . import deployment, scans, studies
 
 app = typer.Typer(
     help="Train one lung-disease classifier across hospitals while every scan stays where it is.",
@@ -17,6 +17,20 @@ for command in (studies.demo, studies.init, studies.simulate):
     app.command()(command)
 for command in (scans.segment, scans.extract, scans.predict):
     app.command()(command)
+for command in (deployment.provision, deployment.run):
+    app.command()(command)
+PASSED_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+app.command(context_settings=PASSED_ON)(deployment.flwr_run)
+
+server = typer.Typer(help="The coordinator's server.", no_args_is_help=True)
+server.command("start")(deployment.server_start)
+app.add_typer(server, name="server")
+
+site = typer.Typer(help="A hospital's part in a study.", no_args_is_help=True)
+site.command("check")(deployment.site_check)
+site.command("approve")(deployment.site_approve)
+site.command("start")(deployment.site_start)
+app.add_typer(site, name="site")
 
 
 def _show_version(asked: bool) -> None:

@@ -5,13 +5,12 @@ from typing import Protocol
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
+from flwr.clientapp.typing import Mod
 
 from ..common.description import Description
 from ..common.errors import FedlungError
 from ..common.packing import pack
-from ..common.protocol import addressee_of, content_of, packed_in
-
-REFUSED = 0  # Flower's code for an error that is the app's own
+from ..common.protocol import REFUSED, addressee_of, content_of, packed_in
 
 
 class Respondent(Protocol):
@@ -23,9 +22,9 @@ class Respondent(Protocol):
     def reply(self, request: bytes) -> bytes: ...
 
 
-def client_app(sites_of: Callable[[Context], Mapping[str, Respondent]]) -> ClientApp:
+def client_app(sites_of: Callable[[Context], Mapping[str, Respondent]], *mods: Mod) -> ClientApp:
     """`sites_of` gives the sites that a node hosts: one at a hospital, any number in simulation."""
-    app = ClientApp()
+    app = ClientApp(mods=list(mods))
 
     @app.query("describe")
     def describe(message: Message, context: Context) -> Message:

@@ -4,6 +4,8 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 DESCRIBE = "query.describe"  # answered with a Description of each site that the node hosts
 REQUEST = "train.request"  # bytes for one site, answered with bytes
+REFUSED = 0  # Flower's code for an error that is the app's own
+LONGEST_REASON = 4000  # characters
 
 
 def content_of(packed: bytes, site: str = "") -> RecordDict:
@@ -14,8 +16,15 @@ def content_of(packed: bytes, site: str = "") -> RecordDict:
 
 
 def packed_in(content: RecordDict) -> bytes:
-    return content.array_records["body"]["packed"].data
+    """Nothing, if this is not fedlung's message."""
+    payload = content.array_records.get("body", {}).get("packed")
+    return b"" if payload is None else payload.data
 
 
 def addressee_of(content: RecordDict) -> str:
     return str(content.config_records["to"]["site"])
+
+
+def printable(reason: str) -> str:
+    """Another party's words, without what could drive a terminal."""
+    return "".join(each for each in reason[:LONGEST_REASON] if each.isprintable() or each == "\n")

@@ -1,6 +1,8 @@
 """The Flower ServerApp."""
 
-from collections.abc import Callable
+import math
+import shutil
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +23,9 @@ class Job:
     out: Path
     overwrite: bool
     nodes: int  # how many to wait for
+    journal: Path | None = None  # keeps the finished rounds until the results are saved
+    deadline: float = math.inf  # seconds that a site may keep a round waiting
+    names: Mapping[int, str] | None = None  # the site that each node has proved itself to be
     run: Run | None = None  # once it is done
 
 
@@ -30,7 +35,10 @@ def server_app(job_of: Callable[[Context], Job]) -> ServerApp:
     @app.main()
     def main(grid: Grid, context: Context) -> None:
         job = job_of(context)
-        outcome = conduct(job.study, Dispatcher(grid, job.nodes), job.held_out)
+        dispatcher = Dispatcher(grid, job.nodes, job.deadline, job.names)
+        outcome = conduct(job.study, dispatcher, job.held_out, job.journal)
         job.run = save(outcome, job.out, job.overwrite)
+        if job.journal:
+            shutil.rmtree(job.journal, ignore_errors=True)
 
     return app

@@ -1,7 +1,8 @@
 """Getting a message to each site over a Flower grid, and its reply back."""
 
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
@@ -10,24 +11,41 @@ from ..common.description import Description
 from ..common.errors import FedlungError, listed
 from ..common.packing import unpack
 from ..common.progress import console
-from ..common.protocol import DESCRIBE, REQUEST, content_of, packed_in
+from ..common.protocol import DESCRIBE, REQUEST, content_of, packed_in, printable
 
 POLL_SECONDS = 0.02
 PATIENCE_SECONDS = 15  # before a slow site is named
 
 
+class Overdue(FedlungError):
+    def __init__(self, names: Iterable[str], seconds: float) -> None:
+        super().__init__(f"Stopped: no answer from {listed(sorted(names), 20)} in {seconds:g} s.")
+
+
 class Dispatcher:
-    def __init__(self, grid: Grid, nodes: int) -> None:
-        """Wait for that many nodes, and ask each which sites it hosts."""
-        self._grid = grid
-        while len(node_ids := sorted(grid.get_node_ids())) < nodes:
+    def __init__(
+        self,
+        grid: Grid,
+        nodes: int,
+        deadline: float = math.inf,
+        names: Mapping[int, str] | None = None,
+    ) -> None:
+        """Wait for that many nodes, and ask each which sites it hosts.
+
+        Where `names` says who the nodes are, each must host that one site.
+        """
+        self._grid, self._deadline = grid, deadline
+        while len(node_ids := sorted(names or grid.get_node_ids())) < nodes:
             time.sleep(POLL_SECONDS)
-        questions = {f"node {node}": Message(RecordDict(), node, DESCRIBE) for node in node_ids}
-        found = [
-            (Description.checked(site, name), questions[name].metadata.dst_node_id)
-            for name, hosted in self._replies(questions)
-            for site in unpack(hosted)
-        ]
+        asked = {names[node] if names else f"node {node}": node for node in node_ids}
+        questions = {name: Message(RecordDict(), node, DESCRIBE) for name, node in asked.items()}
+        found = []
+        for name, reply in self._replies(questions):
+            hosted = _descriptions(name, reply)
+            if names and [site.name for site in hosted] != [name]:
+                claim = printable(listed(site.name for site in hosted))
+                raise FedlungError(f"The node with {name}'s key says that it is '{claim}'.")
+            found += [(site, asked[name]) for site in hosted]
         found.sort(key=lambda pair: pair[0].name)
         self.sites = [site for site, _ in found]
         self._nodes = {site.name: node for site, node in found}
@@ -47,22 +65,42 @@ class Dispatcher:
         names = dict(zip(self._grid.push_messages(messages.values()), messages, strict=True))
         waiting, arrived = set(names), {}
         failures: dict[str, list[str]] = {}
-        next_notice = time.monotonic() + PATIENCE_SECONDS
+        start, next_notice = time.monotonic(), PATIENCE_SECONDS
         for message_id, name in names.items():
             while message_id not in arrived:
                 replies = list(self._grid.pull_messages(waiting))
                 arrived |= {reply.metadata.reply_to_message_id: reply for reply in replies}
                 waiting -= arrived.keys()
-                if not replies:
-                    time.sleep(POLL_SECONDS)
-                if waiting and time.monotonic() > next_notice:
-                    console.print(f"Waiting for {listed(sorted(map(names.__getitem__, waiting)))}.")
+                if replies:
+                    continue
+                late, waited = sorted(names[each] for each in waiting), time.monotonic() - start
+                if waited > self._deadline:
+                    raise Overdue(late, self._deadline)
+                if waited > next_notice:
+                    self._name_the_late(late, messages)
                     next_notice += 4 * PATIENCE_SECONDS
+                time.sleep(POLL_SECONDS)
             reply = arrived.pop(message_id)
             if reply.has_error():
-                failures.setdefault(reply.error.reason or "no reason given.", []).append(name)
+                reason = printable(reply.error.reason or "no reason given.")
+                failures.setdefault(reason, []).append(name)
             else:
                 yield name, packed_in(reply.content)
         if failures:
             lines = [f"{listed(who)} failed: {reason}" for reason, who in failures.items()]
             raise FedlungError("\n".join(lines))
+
+    def _name_the_late(self, late: list[str], messages: Mapping[str, Message]) -> None:
+        online = set(self._grid.get_node_ids())
+        states = [
+            name if messages[name].metadata.dst_node_id in online else f"{name} (not connected)"
+            for name in late
+        ]
+        console.print(f"Waiting for {listed(states)}.")
+
+
+def _descriptions(name: str, reply: bytes) -> list[Description]:
+    try:
+        return [Description.checked(site, name) for site in unpack(reply)]
+    except (ValueError, TypeError):
+        raise FedlungError(f"{name} sent a reply of the wrong shape or size.") from None

@@ -10,6 +10,7 @@ from typing import Any
 from unittest.mock import patch
 
 from ..client.app import client_app
+from ..client.cache import FeatureCache
 from ..client.resources import usable_cores
 from ..common.study import Study
 from ..server.app import Job, server_app
@@ -38,7 +39,6 @@ def local_grid(study: Study, consortium: Consortium) -> Iterator[LocalGrid]:
 def on_ray(job: Job, consortium: Consortium) -> None:
     from flwr.simulation import run_simulation
 
-    from ..client.cache import FeatureCache
     from .flower_app import simulated
 
     # Ray copies the app with every message, so it carries the study and its workers load the cases.
@@ -48,10 +48,7 @@ def on_ray(job: Job, consortium: Consortium) -> None:
     level = flower.level
     flower.setLevel(logging.ERROR)  # it warns that `flwr run` is the way of the future
     try:
-        with (
-            patch.dict(os.environ, FEDLUNG_CACHE=str(FeatureCache().folder.parent)),
-            offline_home(),
-        ):
+        with offline_home():
             run_simulation(
                 server_app(lambda _: job), client, job.nodes, backend_config=ONE_CORE_EACH
             )
@@ -60,12 +57,21 @@ def on_ray(job: Job, consortium: Consortium) -> None:
 
 
 @contextmanager
-def offline_home() -> Iterator[None]:
+def offline_home() -> Iterator[Path]:
     """Ray probes cloud metadata addresses unless its home folder says that it is in no cloud."""
-    with TemporaryDirectory() as home:
+    cache = str(FeatureCache().folder.parent)  # which would otherwise move with the home
+    with TemporaryDirectory(ignore_cleanup_errors=True) as home:
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
-        with patch.dict(os.environ, HOME=home, USERPROFILE=home, FLWR_HOME=home):
-            yield
+        with patch.dict(
+            os.environ, HOME=home, USERPROFILE=home, FLWR_HOME=home, FEDLUNG_CACHE=cache
+        ):
+            yield Path(home)
 
 
-ENGINES = {"local": in_process, "ray": on_ray}
+def deployed(job: Job, consortium: Consortium) -> None:
+    from .rehearsal import rehearse
+
+    rehearse(job)
+
+
+ENGINES = {"local": in_process, "ray": on_ray, "deployment": deployed}

@@ -1,16 +1,26 @@
-"""The two apps as `flwr run` finds them, with the study named in the run config."""
+"""The two apps as `flwr run` finds them, with the study named in the run config.
 
+A study file or a case list is simulated. A provisioned folder is run across SuperNodes, each of
+which names its kit in its node config.
+"""
+
+import os
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from flwr.app import Context
+from flwr.app import Context, Message
 
-from ..client.app import client_app
+from ..client.app import Respondent, client_app
+from ..client.deployment.app import discreetly, site_of_kit
 from ..common.errors import FedlungError
 from ..common.study import Study
 from ..server.app import Job, server_app
+from ..server.deployment.folder import ServerFolder
+from ..server.deployment.run import job_in
 from ..server.run_folder import refuse_taken
 from .consortium import Consortium, load
+from .flower_command import CALLERS_FOLDER
 from .simulate import study_at
 
 
@@ -26,22 +36,42 @@ def _study(run_id: int, path: Path) -> str:
 
 
 def _path(context: Context, key: str) -> Path:
-    # Flower runs the apps in a background service, whose working folder is not the user's.
-    if not (path := Path(str(context.run_config.get(key, "")))).is_absolute():
+    # Flower runs the apps in a background service, whose working folder need not be the user's.
+    given = str(context.run_config.get(key, ""))
+    if not given or not (path := Path(os.environ.get(CALLERS_FOLDER, ""), given)).is_absolute():
         raise FedlungError(f"Give a full path: flwr run . --run-config \"{key}='/full/path'\"")
     return path
 
 
-def _consortium(context: Context) -> Consortium:
-    return simulated(_study(context.run_id, _path(context, "study")))
-
-
 def _job(context: Context) -> Job:
-    out, overwrite = _path(context, "out"), bool(context.run_config.get("overwrite"))
+    path, overwrite = _path(context, "study"), bool(context.run_config.get("overwrite"))
+    beside = path.parent / "runs" / str(context.run_id)
+    out = _path(context, "out") if context.run_config.get("out") else beside
+    print(f"The report and the model will be in {out}")
+    if path.is_dir():
+        return job_in(ServerFolder(path), out, overwrite)
     refuse_taken(out, overwrite)
-    study = Study.model_validate_json(_study(context.run_id, _path(context, "study")))
-    return Job(study, _consortium(context).held_out, out, overwrite, nodes=1)
+    study = _study(context.run_id, path)
+    return Job(Study.model_validate_json(study), simulated(study).held_out, out, overwrite, nodes=1)
+
+
+def _is_simulated(context: Context) -> bool:
+    return "kit" not in context.node_config and "partition-id" in context.node_config
+
+
+def _sites(context: Context) -> Mapping[str, Respondent]:
+    if _is_simulated(context):
+        return simulated(_study(context.run_id, _path(context, "study"))).hosted_by(context)
+    if "kit" not in context.node_config:
+        raise FedlungError("Start the SuperNode with --node-config \"kit='/full/path'\".")
+    return site_of_kit(str(context.node_config["kit"]))
+
+
+def _discreet_at_hospitals(
+    message: Message, context: Context, app: Callable[[Message, Context], Message]
+) -> Message:
+    return app(message, context) if _is_simulated(context) else discreetly(message, context, app)
 
 
 server = server_app(_job)
-client = client_app(lambda context: _consortium(context).hosted_by(context))
+client = client_app(_sites, _discreet_at_hospitals)

@@ -3,58 +3,31 @@
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Executor, Future
-from itertools import count
 
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Message
 from flwr.clientapp import ClientApp
-from flwr.serverapp import Grid
-from flwr.supercore.run import Run
 
-from ..common.flower_internals import identify, pose_as_server
+from ..server.detached_grid import FIRST_NODE, DetachedGrid
 
 
-class LocalGrid(Grid):
+class LocalGrid(DetachedGrid):
     """Works only a few messages ahead of the server, so that few replies are in memory at once."""
 
     def __init__(self, app: ClientApp, nodes: int, pool: Executor, ahead: int) -> None:
+        super().__init__()
         self._app, self._pool, self._ahead = app, pool, ahead
-        self._run = Run.create_empty(run_id=1)
-        pose_as_server(self._run.run_id)
         self._contexts = {
             node: self.context(node, {"partition-id": at, "num-partitions": nodes})
-            for at, node in enumerate(range(2, nodes + 2))  # Flower's server is node 1
+            for at, node in enumerate(range(FIRST_NODE, FIRST_NODE + nodes))
         }
         self._queue: deque[Message] = deque()
         self._started: deque[Future[Message]] = deque()
-        self._numbers = count()
-
-    def context(self, node: int = 1, config: dict[str, int] | None = None) -> Context:
-        return Context(self._run.run_id, node, dict(config or {}), RecordDict(), {})
-
-    def set_run(self, run: Run) -> None:
-        self._run = run
-
-    @property
-    def run(self) -> Run:
-        return self._run
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> Iterable[int]:
         return list(self._contexts)
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        pushed = {str(next(self._numbers)): message for message in messages}
-        for message_id, message in pushed.items():
-            identify(message, message_id)
+        pushed = self.numbered(messages)
         self._queue.extend(pushed.values())
         return list(pushed)
 
@@ -65,10 +38,3 @@ class LocalGrid(Grid):
             context = self._contexts[message.metadata.dst_node_id]
             self._started.append(self._pool.submit(self._app, message, context))
         return [self._started.popleft().result()]
-
-    def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
-    ) -> Iterable[Message]:
-        return [
-            reply for each in self.push_messages(messages) for reply in self.pull_messages([each])
-        ]

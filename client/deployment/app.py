@@ -1,0 +1,45 @@
+"""The ClientApp at a hospital, from which no word about a case may leave."""
+
+import traceback
+from collections.abc import Callable
+
+from flwr.app import Context, Error, Message
+
+from ...common.errors import FedlungError
+from ...common.progress import console
+from ...common.protocol import DESCRIBE, REFUSED, REQUEST
+from ..app import Respondent
+from .kit import Kit
+
+WITHHELD = "it met a problem, which its own log names."
+
+
+def discreetly(
+    message: Message, context: Context, app: Callable[[Message, Context], Message]
+) -> Message:
+    """A Flower mod. Without it, Flower sends the server the text of any exception."""
+    if message.metadata.message_type not in (DESCRIBE, REQUEST):
+        reply = Message(
+            Error(REFUSED, "this site runs fedlung and no other app."), reply_to=message
+        )
+    else:
+        try:
+            reply = app(message, context)
+        except Exception:
+            console.print(traceback.format_exc())
+            return Message(Error(REFUSED, WITHHELD), reply_to=message)
+    if reply.has_error():
+        console.print(f"Refused a request: {reply.error.reason}")
+    return reply
+
+
+def site_of_kit(path: str) -> dict[str, Respondent]:
+    """For a stock SuperNode, which starts a new process for each message."""
+    try:
+        kit = Kit(path)
+        steward = kit.approved_steward()
+        steward.prepare()
+    except FedlungError as error:
+        console.print(str(error))
+        raise FedlungError(WITHHELD) from None
+    return {kit.ticket.name: steward}

@@ -1,0 +1,72 @@
+"""`fedlung site check`: is this hospital ready, and what would leave it?"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from difflib import ndiff
+from pathlib import Path
+
+from ...common.deployment.greeting import Greeting
+from ...common.deployment.storage import read_certificate
+from ...common.errors import FedlungError
+from .kit import Kit
+from .uplink import Uplink
+
+
+@dataclass(frozen=True)
+class Checkup:
+    hash: str
+    approved: bool
+    problems: list[str]
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def site_check(kit: Path | str) -> Checkup:
+    """Test the folder `kit`, and extract the site's features ahead of the run.
+
+    It enrols the site's public key. Nothing about any case is sent.
+    """
+    opened = Kit(kit)
+    lines, problems = [f"{opened.ticket.name}, in the study {opened.study.name}", ""], []
+    disclosure = []
+
+    def test(title: str, trial: Callable[[], str]) -> None:
+        try:
+            lines.append(f"ok      {title}: {trial()}")
+        except FedlungError as error:
+            problems.append(str(error))
+            lines.append(f"FAILED  {title}: {error}")
+
+    def authority() -> str:
+        expiry = read_certificate(opened.authority).not_valid_after_utc
+        return f"only the study's own authority is trusted, until {expiry:%Y-%m-%d}."
+
+    def connection() -> str:
+        own = Greeting(study=opened.study.digest)
+        if quarrel := own.quarrel(Uplink(opened, own).enrol(), opened.ticket.name):
+            raise FedlungError(quarrel)
+        return f"{opened.ticket.address} has a valid certificate and knows this site's key."
+
+    def cases() -> str:
+        steward = opened.steward()
+        steward.prepare()
+        disclosure.extend(["", steward.disclosure(), "", f"Masking key: {steward.fingerprint}"])
+        return "the study keeps the policy, and every case has its features."
+
+    test("Certificate", authority)
+    test("Connection", connection)
+    test("Policy, case list and scans", cases)
+    lines += [*disclosure, f"Study hash:  {opened.hash}"]
+    earlier = opened.approved
+    approved = earlier is not None and earlier.digest == opened.study.digest
+    if earlier and not approved:
+        changes = ndiff(earlier.as_toml().splitlines(), opened.study.as_toml().splitlines())
+        lines += ["Since the approved study:", *(f"  {c}" for c in changes if c[0] in "+-")]
+    lines.append(
+        f"It is approved. Serve it with: fedlung site start {kit}"
+        if approved
+        else f"If the coordinator gave you that hash: fedlung site approve {kit} {opened.hash}"
+    )
+    return Checkup(opened.hash, approved, problems, "\n".join(lines))

@@ -1,0 +1,83 @@
+"""A kit at its hospital, with the state that the site keeps in it."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+
+from ...common.deployment.kit import AUTHORITY, HASH_DIGITS, SETUP, STUDY, TICKET, Ticket
+from ...common.deployment.storage import private_folder, private_key
+from ...common.errors import FedlungError
+from ...common.files import write_atomically
+from ...common.study import Study
+from ..steward.setup import SiteSetup
+from ..steward.steward import Steward
+
+
+class Kit:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        if not os.path.isfile(self.path / TICKET):  # noqa: PTH113, as Path's raises for another user
+            raise FedlungError(
+                f"{path}: it holds no {TICKET} that this user can read. "
+                "Name the folder that the coordinator sent."
+            )
+        self.ticket = Ticket.read(self.path / TICKET)
+        self.authority = self.path / AUTHORITY
+        self.state = private_folder(self.path / "state")
+        self._approved = self.state / "approved.toml"
+
+    @cached_property
+    def key(self) -> EllipticCurvePrivateKey:
+        return private_key(self.state / "node.key")
+
+    @cached_property
+    def study(self) -> Study:
+        """The study that the coordinator proposes."""
+        study = Study.read(self.path / STUDY).shared()
+        study.require_deployable()
+        return study
+
+    @property
+    def hash(self) -> str:
+        return self.study.digest[:HASH_DIGITS]
+
+    @property
+    def approved(self) -> Study | None:
+        return Study.read(self._approved) if self._approved.exists() else None
+
+    def steward(self) -> Steward:
+        setup = SiteSetup.read(self.path / SETUP)
+        if setup.name != self.ticket.name:
+            raise FedlungError(
+                f"{self.path / SETUP}: name is '{setup.name}', but this is the kit of "
+                f"'{self.ticket.name}'. Set it to that."
+            )
+        return Steward(setup, self.study, self.state)
+
+    def approved_steward(self) -> Steward:
+        if not (approved := self.approved) or approved.digest != self.study.digest:
+            raise FedlungError(
+                f"{self.path / STUDY}: this site has not approved this study. Read what it asks "
+                f"with `fedlung site check {self.path}`, then approve it by the hash that the "
+                f"coordinator gave you: fedlung site approve {self.path} HASH"
+            )
+        return self.steward()
+
+    def approve(self, hash: str) -> None:
+        given = "".join(hash.lower().split())
+        if len(given) < HASH_DIGITS or not self.study.digest.startswith(given):
+            raise FedlungError(
+                f"{self.path / STUDY}: its hash is {self.hash}, not {hash}. Either the hash is "
+                "mistyped, or this is not the study that was agreed. Ask the coordinator."
+            )
+        self.steward()  # refuses a study that breaks the site's policy
+        write_atomically(self._approved, self.study.as_toml())
+
+
+def site_approve(kit: Path | str, hash: str) -> Study:
+    """Approve the study in the folder `kit`, if it has this hash and keeps the site's policy."""
+    opened = Kit(kit)
+    opened.approve(hash)
+    return opened.study

@@ -1,0 +1,124 @@
+"""A site's connection to the server: it only dials out, and trusts only the study's authority."""
+
+import ssl
+import time
+from email.utils import parsedate_to_datetime
+from http import HTTPStatus
+from threading import Lock
+
+import requests
+
+from ...common.deployment.address import Address
+from ...common.deployment.greeting import ENROL, HEADER, Greeting
+from ...common.deployment.storage import read_certificate
+from ...common.errors import FedlungError
+from ...common.flower_internals import CLOCK_AHEAD, CLOCK_BEHIND, FleetNode, signed_headers
+from ...common.protocol import printable
+from .kit import Kit
+
+SILENCE_SECONDS = 30  # after which a connection counts as cut
+# OpenSSL's codes for why it refuses a certificate.
+WRONG_CERTIFICATE = {
+    9: "is not valid yet. Set this machine's clock",
+    10: "has expired. Ask the coordinator to renew it",
+    62: "is for another name. Ask the coordinator for a kit with the right address",
+    64: "is for another address. Ask the coordinator for a kit with the right one",
+}
+UNTRUSTED = (
+    "was not issued for this study. Either that is not the coordinator's server, or a proxy "
+    "inspects TLS on the way and needs an exception for this address"
+)
+
+
+class Unreachable(FedlungError):
+    """Trouble that may pass by itself."""
+
+
+class Refused(FedlungError):
+    """The site and the server do not accept each other."""
+
+
+class _Stranger(Refused):
+    pass
+
+
+class Uplink:
+    """Any thread may use it. HTTPS_PROXY and NO_PROXY are honoured."""
+
+    def __init__(self, kit: Kit, greeting: Greeting) -> None:
+        self.greeting = greeting
+        self.address = Address.parse(kit.ticket.address)
+        read_certificate(kit.authority)
+        self._kit, self._key = kit, kit.key
+        self._session = requests.Session()
+        self._node: FleetNode | None = None
+        self._joining = Lock()
+
+    def enrol(self) -> Greeting:
+        """Give the server this site's public key, if it lacks it, and hear what it runs."""
+        return Greeting.model_validate_json(self._post(ENROL, self._kit.ticket.secret.encode()))
+
+    @property
+    def node(self) -> FleetNode:
+        """This site at the SuperLink, which it joins anew after any trouble."""
+        with self._joining:
+            if not (node := self._node):
+                try:
+                    node = FleetNode(self._post, self._key)
+                except _Stranger:
+                    self.enrol()
+                    node = FleetNode(self._post, self._key)
+                self._node = node
+            return node
+
+    @property
+    def joined(self) -> bool:
+        return self._node is not None
+
+    def _post(self, path: str, body: bytes) -> bytes:
+        try:
+            response = self._session.post(
+                f"https://{self.address}{path}",
+                body,
+                headers=signed_headers(self._key) | {HEADER: self.greeting.model_dump_json()},
+                verify=str(self._kit.authority),
+                timeout=SILENCE_SECONDS,
+                allow_redirects=False,
+                stream=True,  # so that the body is read in one piece
+            )
+            content = b"".join(response.iter_content(None))
+        except OSError as error:
+            self._node = None
+            raise self._explained(error) from None
+        if response.status_code != HTTPStatus.OK:
+            self._node = None
+            raise self._turned_away(response, printable(content.decode(errors="replace")))
+        return content
+
+    def _explained(self, error: OSError) -> FedlungError:
+        cause: BaseException = error
+        while deeper := cause.__cause__ or cause.__context__:
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                break
+            cause = deeper
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            fault = WRONG_CERTIFICATE.get(cause.verify_code, UNTRUSTED)
+            return Refused(f"The certificate of {self.address} {fault}.")
+        way = " through the proxy" if isinstance(error, requests.exceptions.ProxyError) else ""
+        reason = printable(str(getattr(cause, "strerror", None) or cause)).rstrip(".")
+        return Unreachable(f"Cannot reach {self.address}{way}: {reason}.")
+
+    def _turned_away(self, response: requests.Response, text: str) -> FedlungError:
+        refusal = f"The server at {self.address} refuses {self._kit.ticket.name}. {text}"
+        if response.status_code == HTTPStatus.FORBIDDEN:
+            return Refused(refusal)
+        if response.status_code != HTTPStatus.UNAUTHORIZED:
+            return Unreachable(f"The server at {self.address} says: {text}")
+        ahead = time.time() - parsedate_to_datetime(response.headers["date"]).timestamp()
+        if not -CLOCK_BEHIND < ahead < CLOCK_AHEAD:
+            side = "ahead of" if ahead > 0 else "behind"
+            return Refused(
+                f"This machine's clock is {abs(ahead):.0f} s {side} "
+                "the server's, so the server refuses its signature. Set both clocks by NTP."
+            )
+        return _Stranger(refusal)

@@ -1,0 +1,103 @@
+"""`fedlung site start`: a resident Flower node that keeps its cases loaded."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from threading import Event, Thread
+
+from flwr.app import Context, RecordDict
+from flwr.clientapp import ClientApp
+
+from ...common.deployment.greeting import Greeting, Phase
+from ...common.deployment.storage import only_one
+from ...common.errors import FedlungError
+from ...common.progress import console
+from ..app import client_app
+from .app import discreetly
+from .kit import Kit
+from .uplink import Refused, Unreachable, Uplink
+
+BEAT_SECONDS = 3
+RETRY_SECONDS = 1
+POLL_SECONDS = 0.2  # only a stock SuperLink answers sooner with no mail
+
+
+def site_start(kit: Path | str, *, stop: Event | None = None) -> None:
+    """Serve the approved study in the folder `kit` until interrupted, or until `stop` is set."""
+    opened = Kit(kit)
+    with only_one(opened.state / "site.lock", "fedlung site start"):
+        steward = opened.approved_steward()
+        worker = Worker(Uplink(opened, Greeting(study=opened.study.digest, phase="extracting")))
+        with worker.connected():
+            try:
+                steward.prepare()
+            except FedlungError:
+                worker.announce("failed")
+                raise
+            console.print(f"{opened.ticket.name} is ready for the study {opened.hash}.")
+            worker.serve(client_app(lambda _: {opened.ticket.name: steward}), stop or Event())
+
+
+class Worker:
+    def __init__(self, uplink: Uplink) -> None:
+        self._uplink = uplink
+        self._news = ""
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """A refusal at the start is an error. Later ones are waited out, as outages are."""
+        self._attempt(self._beat, Unreachable)
+        done = Event()
+
+        def keep_beating() -> None:
+            while not done.wait(BEAT_SECONDS):
+                self._attempt(self._beat)
+
+        Thread(target=keep_beating, name="fedlung-heartbeat", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+            if self._uplink.joined and self._uplink.greeting.phase != "failed":
+                with suppress(Unreachable, Refused):
+                    self._uplink.node.leave()
+
+    def announce(self, phase: Phase) -> None:
+        self._uplink.greeting = self._uplink.greeting.model_copy(update={"phase": phase})
+        self._attempt(self._beat)
+
+    def serve(self, app: ClientApp, stop: Event) -> None:
+        """Answer with `app`, whatever app the server's run may name."""
+
+        def answer() -> None:
+            node, start = self._uplink.node, time.monotonic()
+            if message := node.receive():
+                context = Context(message.metadata.run_id, node.id, {}, RecordDict(), {})
+                node.send(discreetly(message, context, app))
+            else:
+                stop.wait(start + POLL_SECONDS - time.monotonic())
+
+        self.announce("ready")
+        while not stop.is_set():
+            if not self._attempt(answer):
+                stop.wait(RETRY_SECONDS)
+
+    def _beat(self) -> None:
+        self._uplink.node.beat()
+        self._tell(f"Connected to {self._uplink.address}.")
+
+    def _attempt(
+        self, call: Callable[[], None], passing: type[FedlungError] = FedlungError
+    ) -> bool:
+        try:
+            call()
+        except passing as trouble:
+            self._tell(f"{trouble} Trying again.")
+            return False
+        return True
+
+    def _tell(self, news: str) -> None:
+        if news != self._news:
+            self._news = news
+            console.print(news)

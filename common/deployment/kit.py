@@ -1,0 +1,13 @@
+"""The folder that the coordinator hands to a hospital."""
+
+from .storage import Record
+
+TICKET, AUTHORITY, STUDY, SETUP = "kit.toml", "authority.pem", "study.toml", "site.toml"
+# Long enough that nobody can craft a second study with the same hash, short enough to read out.
+HASH_DIGITS = 32
+
+
+class Ticket(Record):
+    name: str
+    address: str
+    secret: str  # enrols one public key, and is worthless after that

@@ -1,0 +1,95 @@
+"""Keys, secrets and locks on disk."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, Self
+
+import tomli_w
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from filelock import FileLock, Timeout
+
+from ..errors import FedlungError
+from ..files import replacing
+from ..settings import Settings, read_toml
+
+FORMAT = 1
+
+
+class Record(Settings):
+    """A TOML file that fedlung writes for itself."""
+
+    format: Literal[1] = FORMAT
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.checked(read_toml(path, FORMAT), path)
+
+    def write(self, path: Path) -> None:
+        write_private(path, tomli_w.dumps(self.model_dump(mode="json")).encode())
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise FedlungError(f"{path}: cannot be read: {error.strerror}.") from None
+
+
+def write_private(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.touch(0o600)
+        scratch.write_bytes(content)
+
+
+def private_folder(path: Path) -> Path:
+    try:
+        path.mkdir(0o700, parents=True, exist_ok=True)
+        if path.stat().st_mode & 0o077:
+            path.chmod(0o700)
+    except OSError as error:
+        raise FedlungError(f"{path}: cannot be made a private folder: {error.strerror}.") from None
+    return path
+
+
+def private_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    """The key in this file, which is made on first use."""
+    if not path.exists():
+        pem = ec.generate_private_key(ec.SECP256R1()).private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
+        write_private(path, pem)
+    try:
+        key = serialization.load_pem_private_key(read_bytes(path), None)
+    except (ValueError, TypeError):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise FedlungError(f"{path}: it is damaged, or not fedlung's key. Restore it.")
+    return key
+
+
+def read_certificate(path: Path) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(read_bytes(path))
+    except ValueError:
+        raise FedlungError(f"{path}: it is damaged, or not a certificate. Restore it.") from None
+
+
+@contextmanager
+def only_one(path: Path, command: str) -> Iterator[None]:
+    """Hold a lock that the system lets go of however this process ends."""
+    lock = FileLock(path, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise FedlungError(f"`{command}` is already running in {path.parent}.") from None
+    except OSError as error:
+        raise FedlungError(f"{path}: cannot be written: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()

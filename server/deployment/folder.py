@@ -1,0 +1,64 @@
+"""The coordinator's private folder: the roster, the certificates and the keys of enrolled sites."""
+
+import os
+from hashlib import sha256
+from hmac import compare_digest
+from pathlib import Path
+
+from ...common.deployment.kit import AUTHORITY, STUDY
+from ...common.deployment.storage import Record, read_bytes, write_private
+from ...common.errors import FedlungError
+
+
+class Roster(Record):
+    address: str
+    study: str  # its digest
+    secrets: dict[str, str]  # by site
+
+
+class ServerFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = path = Path(path)
+        self.roster_file, self.study = path / "server.toml", path / STUDY
+        self.authority, self.authority_key = path / AUTHORITY, path / "authority.key"
+        self.certificate, self.key = path / "server.pem", path / "server.key"
+        self.kits, self.journals = path / "kits", path / "journal"
+        self.socket = path / "control.sock"
+        self._read: bytes | None = None
+        self._names: dict[bytes, str] = {}
+
+    @property
+    def roster(self) -> Roster:
+        self._refresh()
+        return self._roster
+
+    @property
+    def enrolled(self) -> dict[bytes, str]:
+        """The site that each public key belongs to."""
+        self._refresh()
+        return self._names
+
+    def holder_of(self, secret: bytes) -> str | None:
+        secrets = self.roster.secrets
+        return next((n for n in secrets if compare_digest(secrets[n].encode(), secret)), None)
+
+    def enrol(self, name: str, key: bytes) -> None:
+        write_private(self._key_file(self.roster.secrets[name]), key)
+        self._names[key] = name
+
+    def _refresh(self) -> None:
+        """Provisioning again takes effect in a running server."""
+        if not os.path.isfile(self.roster_file):  # noqa: PTH113, as Path's raises for another user
+            raise FedlungError(
+                f"{self.path}: it holds no {self.roster_file.name} that this user can read. "
+                "Name the folder that `fedlung provision --out` made."
+            )
+        if (content := read_bytes(self.roster_file)) != self._read:
+            self._roster = Roster.read(self.roster_file)
+            files = {name: self._key_file(secret) for name, secret in self._roster.secrets.items()}
+            self._names = {read_bytes(file): name for name, file in files.items() if file.exists()}
+            self._read = content
+
+    def _key_file(self, secret: str) -> Path:
+        # Named after the secret, so that a new secret disowns the old key.
+        return self.path / "enrolled" / f"{sha256(secret.encode()).hexdigest()[:32]}.pem"

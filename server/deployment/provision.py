@@ -1,0 +1,118 @@
+"""`fedlung provision`: certificates for the server, and a kit for each site."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...client.steward.setup import site_template
+from ...common.deployment import kit
+from ...common.deployment.address import Address
+from ...common.deployment.storage import private_folder, read_bytes
+from ...common.errors import FedlungError, listed
+from ...common.files import write_atomically
+from ...common.settings import unknown_name
+from ...common.study import Study
+from .certificates import issue
+from .folder import Roster, ServerFolder
+
+LONGEST_NAME = 60  # characters of a kit's folder
+INSTRUCTIONS = """\
+This kit connects {name} to the fedlung study "{study}".
+Its machine must be able to dial out to {address}. Nothing dials in.
+
+Name your case list in site.toml. Then, in this folder:
+
+  fedlung site check .          tests the list, scans and connection, and says what would leave
+  fedlung site approve . HASH   with the hash that the coordinator gave you
+  fedlung site start .          serves the study until you stop it
+
+The folder state/ will hold this site's private keys, its audit log and the final model.
+Back it up, and send it to nobody.
+"""
+
+
+@dataclass(frozen=True)
+class Provisioned:
+    folder: Path
+    address: str
+    hash: str  # what each site approves
+    kits: dict[str, Path]
+
+
+def provision(
+    study: Study | Path | str,
+    out: Path | str,
+    *,
+    address: str | None = None,
+    reissue: str | Sequence[str] = (),
+) -> Provisioned:
+    """Set up the folder `out` for a server that the sites will dial at `address`.
+
+    Doing it again renews the server's certificate and takes up any change in the study. Enrolled
+    sites keep their keys, but for those in `reissue`, whose kits get a new secret.
+    """
+    study = study if isinstance(study, Study) else Study.read(Path(study))
+    study.require_deployable()
+    folder = ServerFolder(out)
+    kits = _kit_folders(folder, study)
+    earlier = _earlier_roster(folder)
+    if not (address := address or (earlier and earlier.address)):
+        raise FedlungError("Say where the sites will reach the server: --address HOST:PORT.")
+    where = Address.parse(address)
+    kept = dict(earlier.secrets) if earlier else {}
+    for name in [reissue] if isinstance(reissue, str) else reissue:
+        if name not in study.site:
+            raise FedlungError(unknown_name("site", name, list(study.site)))
+        kept.pop(name, None)
+    roster = Roster(
+        address=str(where),
+        study=study.digest,
+        secrets={name: kept.get(name) or secrets.token_urlsafe(32) for name in study.site},
+    )
+
+    private_folder(folder.path)
+    issue(folder, where)
+    for name, secret in roster.secrets.items():
+        ticket = kit.Ticket(name=name, address=roster.address, secret=secret)
+        _write_kit(private_folder(kits[name]), ticket, study, read_bytes(folder.authority))
+    write_atomically(folder.study, study.changed(secure_aggregation=True).as_toml())
+    roster.write(folder.roster_file)  # last, so that nothing takes effect until all is written
+    return Provisioned(folder.path, roster.address, roster.study[: kit.HASH_DIGITS], kits)
+
+
+def _kit_folders(folder: ServerFolder, study: Study) -> dict[str, Path]:
+    """Named after the sites, in characters that every system allows."""
+    short = {name: "-".join(re.findall(r"\w+", name))[:LONGEST_NAME] for name in study.site}
+    folded = [each.casefold() for each in short.values()]
+    if alike := [
+        name for name, own in short.items() if not own or folded.count(own.casefold()) > 1
+    ]:
+        raise FedlungError(
+            f"{study.name}: rename the sites {listed(map(repr, alike))}. "
+            "Each name needs letters or digits that tell it from the others."
+        )
+    return {name: folder.kits / own for name, own in short.items()}
+
+
+def _earlier_roster(folder: ServerFolder) -> Roster | None:
+    try:
+        present = {each.name for each in folder.path.iterdir()} if folder.path.exists() else set()
+    except OSError as error:
+        raise FedlungError(f"{folder.path}: cannot be used: {error.strerror}.") from None
+    if folder.roster_file.name in present:
+        return folder.roster
+    if present and folder.authority_key.name not in present:  # else an attempt was cut short
+        raise FedlungError(f"{folder.path} holds other files. Choose a new folder for the server.")
+    return None
+
+
+def _write_kit(path: Path, ticket: kit.Ticket, study: Study, authority: bytes) -> None:
+    ticket.write(path / kit.TICKET)
+    write_atomically(path / kit.AUTHORITY, authority)
+    write_atomically(path / kit.STUDY, study.shared().as_toml())
+    text = INSTRUCTIONS.format(name=ticket.name, study=study.name, address=ticket.address)
+    write_atomically(path / "README.txt", text)
+    if not (path / kit.SETUP).exists():  # the site's own, once it is filled in
+        write_atomically(path / kit.SETUP, site_template(ticket.name))

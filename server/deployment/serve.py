@@ -1,0 +1,122 @@
+"""`fedlung server start`: the SuperLink that the sites dial."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from datetime import UTC, datetime
+from pathlib import Path
+from threading import Event
+
+import uvicorn
+
+from ...common.deployment.address import Address
+from ...common.deployment.storage import only_one, private_folder, read_certificate
+from ...common.errors import FedlungError
+from ...common.flower_internals import SuperLink
+from ...common.progress import console
+from .control import BUFFER_BYTES, Desk, short_name
+from .folder import ServerFolder
+from .gate import Gate
+from .mailroom import Mailroom
+
+IDLE_SECONDS = 120  # that a site's connection is kept while it computes
+
+
+def server_start(
+    folder: Path | str, *, listen: str | None = None, stop: Event | None = None
+) -> None:
+    """Serve the provisioned `folder` until interrupted, or until `stop` is set.
+
+    It listens at the port that the sites dial, unless `listen` says HOST:PORT.
+    """
+    home = ServerFolder(folder)
+    address = Address.parse(home.roster.address)
+    if not hasattr(socket, "AF_UNIX"):
+        raise FedlungError("The server needs Linux or macOS. On Windows, run it in a container.")
+    expiry, tls = _certified(home)
+    private_folder(home.path)
+    logging.getLogger("flwr").setLevel(logging.CRITICAL)  # it logs every call and every cut
+    with (
+        only_one(home.path / "server.lock", "fedlung server start"),
+        _listening(Address.parse(listen) if listen else _everywhere(address)) as port,
+        _control_socket(home.socket) as control,
+    ):
+        link = SuperLink()
+        mailroom = Mailroom(link, home)
+        config = uvicorn.Config(
+            Gate(link, mailroom, home),
+            ssl_context_factory=lambda *_: tls,
+            lifespan="off",
+            ws="none",
+            log_level="critical",
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=IDLE_SECONDS,
+            timeout_graceful_shutdown=0,
+        )
+        console.print(f"Waiting for sites at {address}. The certificate ends on {expiry:%Y-%m-%d}.")
+        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+            runner.run(_serve(uvicorn.Server(config), port, Desk(mailroom), control, stop))
+
+
+async def _serve(
+    server: uvicorn.Server,
+    port: socket.socket,
+    desk: Desk,
+    control: socket.socket,
+    stop: Event | None,
+) -> None:
+    runs = await asyncio.start_unix_server(desk.serve, sock=control, limit=BUFFER_BYTES)
+    serving = asyncio.create_task(server.serve([port]))
+    while stop and not serving.done():
+        server.should_exit |= stop.is_set()
+        await asyncio.wait([serving], timeout=0.1)
+    await serving
+    runs.close()
+
+
+def _certified(home: ServerFolder) -> tuple[datetime, ssl.SSLContext]:
+    expiry = read_certificate(home.certificate).not_valid_after_utc
+    renew = "Renew it with `fedlung provision`; the sites' kits stay valid."
+    if expiry < datetime.now(UTC):
+        raise FedlungError(f"{home.certificate}: it expired on {expiry:%Y-%m-%d}. {renew}")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.minimum_version = ssl.TLSVersion.TLSv1_3
+    try:
+        tls.load_cert_chain(home.certificate, home.key)
+    except OSError:
+        raise FedlungError(f"{home.certificate}: {home.key} is not its key. {renew}") from None
+    return expiry, tls
+
+
+def _everywhere(address: Address) -> Address:
+    """Every interface, unless the sites dial this machine's loopback."""
+    if address.host == "localhost":
+        return address._replace(host="127.0.0.1")
+    if address.ip and address.ip.is_loopback:
+        return address
+    return address._replace(host="::" if ":" in address.host else "0.0.0.0")
+
+
+def _listening(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server(address, family=family, dualstack_ipv6=address.host == "::")
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise FedlungError(f"Cannot listen at {address}: {cause}. See --listen.") from None
+
+
+def _control_socket(path: Path) -> socket.socket:
+    control = socket.socket(socket.AF_UNIX)
+    try:
+        path.unlink(missing_ok=True)
+        with short_name(path) as name:
+            control.bind(name)
+        path.chmod(0o600)
+    except OSError as error:
+        control.close()
+        raise FedlungError(f"{path}: cannot be made: {error.strerror}.") from None
+    return control

@@ -1,0 +1,79 @@
+"""`fedlung flwr-run`: Flower's own `flwr run`, with nothing calling out or left running."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+import tomli_w
+
+from ..common.deployment.address import Address
+from ..common.errors import FedlungError
+from .engines import offline_home
+from .parties import LOOPBACK, free_address
+
+CALLERS_FOLDER = "FEDLUNG_CALLERS_FOLDER"  # where relative paths in the run config start
+
+
+def flwr_run(arguments: Sequence[str]) -> None:
+    """Run `flwr run ARGUMENTS` on Flower's simulation engine, and wait for its end."""
+    with (
+        patch.dict(os.environ, {CALLERS_FOLDER: str(Path.cwd())}),
+        stock_superlink(free_address(), "--simulation"),
+    ):
+        run_to_the_end(arguments)
+
+
+def run_to_the_end(arguments: Sequence[str]) -> None:
+    if subprocess.run(["flwr", "run", *arguments, "--stream"], check=False).returncode:
+        raise FedlungError("Flower could not start the run.")
+    for run in json.loads(subprocess.check_output(["flwr", "list", "--format", "json"]))["runs"]:
+        if run["status"] != "finished:completed":
+            raise FedlungError(f"Flower's run failed: {run['status-details']}")
+
+
+@contextmanager
+def stock_superlink(address: str, *options: str, authority: Path | None = None) -> Iterator[Path]:
+    """Start `flower-superlink`, as the one connection that `flwr` knows. Yields a scratch home."""
+    host, port = where = Address.parse(address)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    trust = {"root-certificates": str(authority.absolute())} if authority else {"insecure": True}
+    connections = {"superlink": {"default": "here", "here": {"address": address, **trust}}}
+    command = ["flower-superlink", "--host", host, "--port", str(port), *options]
+    with offline_home() as home, patch.dict(os.environ, PATH=path, no_proxy=LOOPBACK):
+        (home / "config.toml").write_text(tomli_w.dumps(connections))
+        with started(command + ([] if authority else ["--insecure"]), log := home / "log") as link:
+            while not _listens(where):
+                if link.poll() is not None:
+                    raise FedlungError(f"flower-superlink stopped:\n{log.read_text()}")
+                time.sleep(0.1)
+            yield home
+
+
+@contextmanager
+def started(command: Sequence[str | Path], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """A process that is ended afterwards, with all that it has started."""
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, stdout=output, stderr=output) as process,
+    ):
+        try:
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                root = psutil.Process(process.pid)
+                for each in [root, *root.children(recursive=True)]:
+                    with suppress(psutil.NoSuchProcess):
+                        each.kill()
+
+
+def _listens(address: Address) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(address) == 0

@@ -1,0 +1,50 @@
+"""`--engine deployment`: every step of a real deployment, on this machine."""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import tomli_w
+
+from ..client.deployment.kit import site_approve
+from ..common.deployment.kit import SETUP
+from ..common.files import write_atomically
+from ..common.study import Study
+from ..server.app import Job
+from ..server.deployment.folder import ServerFolder
+from ..server.deployment.provision import Provisioned, provision
+from ..server.deployment.run import DEADLINE_SECONDS, run_job
+from .parties import Parties, free_address
+from .site_lists import write_site_lists
+
+SERVER = "The server"
+
+
+def rehearse(job: Job) -> None:
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        study, made = stage(job.study, folder, free_address())
+        home = ServerFolder(made.folder)
+        with Parties(folder, len(made.kits)) as parties:
+            start_all(parties, made)
+            journal = home.journals / made.hash
+            deployed = replace(job, study=study, journal=journal, deadline=DEADLINE_SECONDS)
+            job.run = run_job(home, deployed, watch=parties.require_running)
+
+
+def stage(study: Study, folder: Path, address: str) -> tuple[Study, Provisioned]:
+    """Provision a simulated study, and do each hospital's paperwork."""
+    study, lists = write_site_lists(study, folder)
+    made = provision(study, folder / "server", address=address)
+    for name, kit in made.kits.items():
+        policy = {"smallest_cell": study.smallest_cell}
+        setup = {"name": name, "cases": str(lists[name].absolute()), "policy": policy}
+        write_atomically(kit / SETUP, tomli_w.dumps(setup))
+        site_approve(kit, made.hash)
+    return study, made
+
+
+def start_all(parties: Parties, made: Provisioned, **server_options: str) -> None:
+    parties.start(SERVER, "server_start", made.folder, **server_options)
+    for name, kit in made.kits.items():
+        parties.start(name, "site_start", kit)
