@@ -4,8 +4,6 @@ import os
 from hashlib import sha256
 from typing import Any
 
-import numpy as np
-
 from ..common.batches import RunHeader
 from ..common.cases import Array
 from ..common.privacy.fixed_point import encode
@@ -36,7 +34,7 @@ class Seal:
                 deviation = Release(*release).deviation(len(peers), self._study.colluding)
                 key = self._noise_key(batch["round"], position)
                 share = Noised(noised(share.total, deviation, key))
-            arrays += map(np.asarray, share)
+            arrays += share
             compact += [getattr(share, "compact", False)] * len(share)
         slots, words = encode(arrays, compact, len(peers))
         return [list(map(len, shares)), slots, *self._masker.masked(words, peers, nonce)]

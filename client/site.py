@@ -82,7 +82,7 @@ class Site:
             share = step_named(name).function(cases, *arguments, **keywords)
             if release:
                 share = Noised(share.clipped(cases.patient, Release(*release).bound).total())
-            shares.append(share)
+            shares.append(type(share)(*map(np.asarray, share)))
         return shares
 
     def known_cases(self, classes: list[str]) -> Cases | None:

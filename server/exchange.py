@@ -98,7 +98,7 @@ def at_hand(sites: Sequence[Site]) -> Exchange:
     def exchange(requests: list[Request]) -> Totals:
         totals: Totals = []
         for batch in map(unpack, map(pack, batches(requests))):
-            shares = ((site.name, unpack(pack(site.shares(batch)))) for site in sites)
+            shares = ((site.name, site.shares(batch)) for site in sites)
             totals += add_up(shares, len(batch["requests"]))
         return totals
 
