@@ -1,4 +1,8 @@
-"""How the kernels are compiled: once, to a cache, and free of the interpreter's lock."""
+"""How the kernels are compiled: once, to a cache, and free of the interpreter's lock.
+
+numba renews a kernel's cache only when its own file changes. After editing one that other files
+call (`information`, `second_eigenvalue`), delete this folder's __pycache__.
+"""
 
 from collections.abc import Callable
 from functools import partial

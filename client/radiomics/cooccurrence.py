@@ -1,110 +1,105 @@
 """Features of the grey level co-occurrence matrix (GLCM)."""
 
+import math
+from typing import Any
+
 import numpy as np
 
+from ...common.feature_catalogue import FEATURES
 from .compiling import kernel
 from .first_order import EPSILON, information
 from .spectrum import second_eigenvalue
 
+RECORD = np.dtype([(name, float) for name in (*FEATURES["glcm"], "hx", "hxy1")])
 # Bits of mutual information, below which the epsilon in the logarithms and rounding have a say.
-NEARLY_INDEPENDENT = 1e-3
+NEARLY_INDEPENDENT = 1e-5
 
 
-def cooccurrence_features(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """The features of each matrix in `counts`, made symmetric. Row 0 is grey level 1."""
-    matrices, highest, _ = counts.shape
-    # The distributions of the level i, the difference k and the sum s.
-    i, p_level = np.arange(1.0, highest + 1), np.zeros((matrices, highest))
-    k, p_difference = np.arange(float(highest)), np.zeros((matrices, highest))
-    s, p_sum = np.arange(2.0, 2 * highest + 1), np.zeros((matrices, 2 * highest - 1))
-    rows, column, p, independent = _distributions(
-        counts, counts.sum(axis=(1, 2), dtype=float), p_level, p_difference, p_sum
-    )
-    starts = rows[:-1:highest]
-
-    joint_average = (p_level * i).sum(1)
-    joint_variance = (p_level * (i - joint_average[:, None]) ** 2).sum(1)
-    difference_average = (p_difference * k).sum(1)
-    contrast = (p_difference * k**2).sum(1)
-    covariance = joint_variance - contrast / 2
-    cluster = s - 2 * joint_average[:, None]
-
-    hx = information(p_level).sum(1)
-    hxy = np.add.reduceat(information(p), starts)
-    hxy1 = -np.add.reduceat(p * np.log2(independent + EPSILON), starts)
+def cooccurrence_features(counts: np.ndarray) -> np.ndarray:
+    """A RECORD for each matrix in `counts`, made symmetric. Row 0 is grey level 1."""
+    f = np.zeros(len(counts), RECORD)
+    _each(counts, f)
+    hx, hxy1, hxy = f["hx"], f["hxy1"], f["JointEntropy"]
     hxy2 = 2 * hx
     for m in np.flatnonzero(hxy2 - hxy < NEARLY_INDEPENDENT):
         # Term by term in pyradiomics' order. If hxy2 comes out lower, Imc2 drops the direction.
-        joint, px = p[starts[m] : rows[(m + 1) * highest]], p_level[m][p_level[m] > 0]
-        hxy[m], hxy2[m] = (information(terms).cumsum()[-1] for terms in (joint, np.outer(px, px)))
+        p = (counts[m] + counts[m].T) / (2.0 * counts[m].sum())
+        px = p.cumsum(axis=1)[:, -1]
+        hxy[m], hxy2[m] = ((-q * np.log2(q + EPSILON)).cumsum()[-1] for q in (p, np.outer(px, px)))
+    # The two information correlations.
+    f["Imc1"] = (hxy - hxy1) / np.where(hx > 0, hx, np.inf)
     with np.errstate(invalid="ignore"):
-        information_correlation_2 = np.sqrt(1 - np.e ** (-2 * (hxy2 - hxy)))
-
-    return {
-        "MaximumProbability": np.maximum.reduceat(p, starts),
-        "JointAverage": joint_average,
-        "SumSquares": joint_variance,
-        "JointEntropy": hxy,
-        "DifferenceAverage": difference_average,
-        "DifferenceVariance": (p_difference * (k - difference_average[:, None]) ** 2).sum(1),
-        "DifferenceEntropy": information(p_difference).sum(1),
-        "SumAverage": (p_sum * s).sum(1),
-        "SumEntropy": information(p_sum).sum(1),
-        "JointEnergy": np.add.reduceat(p**2, starts),  # angular second moment
-        "Contrast": contrast,
-        "Id": (p_difference / (1 + k)).sum(1),  # inverse difference
-        "Idn": (p_difference / (1 + k / highest)).sum(1),  # normalised
-        "Idm": (p_difference / (1 + k**2)).sum(1),  # inverse difference moment
-        "Idmn": (p_difference / (1 + (k / highest) ** 2)).sum(1),  # normalised
-        "InverseVariance": (p_difference[:, 1:] / k[1:] ** 2).sum(1),
-        "Correlation": np.where(
-            np.count_nonzero(p_level, axis=1) > 1, covariance / (joint_variance + EPSILON), 1
-        ),
-        "Autocorrelation": covariance + joint_average**2,
-        "ClusterTendency": (p_sum * cluster**2).sum(1),
-        "ClusterShade": (p_sum * cluster**2 * cluster).sum(1),
-        "ClusterProminence": (p_sum * (cluster**2) ** 2).sum(1),
-        "Imc1": (hxy - hxy1) / np.where(hx != 0, hx, np.inf),  # information correlation 1
-        "Imc2": information_correlation_2,
-        "MCC": np.sqrt(second_eigenvalue(rows, column, p, p_level)),  # maximal correlation
-    }
+        f["Imc2"] = np.sqrt(1 - np.e ** (-2 * (hxy2 - hxy)))
+    return f
 
 
 @kernel
-def _distributions(
-    counts: np.ndarray,
-    totals: np.ndarray,
-    p_level: np.ndarray,
-    p_difference: np.ndarray,
-    p_sum: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Fill the three marginals, and return the joint distributions as compressed sparse rows.
+def _formulas(f: Any, low: np.ndarray, high: np.ndarray, pairs: np.ndarray, highest: int) -> None:
+    """`pairs` is the probability of each pair of levels `low` <= `high`, in either order."""
+    p_level, p_difference = np.zeros(highest + 1), np.zeros(highest + 1)
+    p_sum = np.zeros(2 * highest + 1)
+    for cell in range(pairs.size):
+        p_level[low[cell]] += pairs[cell] / 2
+        p_level[high[cell]] += pairs[cell] / 2
+        p_difference[high[cell] - low[cell]] += pairs[cell]
+        p_sum[high[cell] + low[cell]] += pairs[cell]
 
-    The last array is the product of the two levels' marginals, for the same cells.
-    """
-    matrices, highest, _ = counts.shape
-    held = 1
-    for count in counts.reshape(counts.size):
-        held += 2 * (count != 0)
-    rows = np.empty(matrices * highest + 1, np.intp)
-    column, p = np.empty(held, np.uint16), np.empty(held)
-    rows[0] = n = 0
-    for m in range(matrices):
-        for i in range(highest):
-            first = n
-            for j in range(highest):
-                column[n], p[n] = j, counts[m, i, j] + counts[m, j, i]
-                n += (counts[m, i, j] != 0) | (counts[m, j, i] != 0)
-            for cell in range(first, n):
-                j = np.intp(column[cell])
-                p[cell] /= 2 * totals[m]
-                p_level[m, i] += p[cell]
-                p_difference[m, abs(i - j)] += p[cell]
-                p_sum[m, i + j] += p[cell]
-            rows[m * highest + i + 1] = n
-    independent = np.empty(n)
-    for m in range(matrices):
-        for i in range(highest):
-            for cell in range(rows[m * highest + i], rows[m * highest + i + 1]):
-                independent[cell] = p_level[m, i] * p_level[m, column[cell]]
-    return rows, column[:n], p[:n], independent
+    for cell in range(pairs.size):
+        i, j = low[cell], high[cell]
+        copies = 1 if i == j else 2
+        p = pairs[cell] / copies
+        f.MaximumProbability = max(f.MaximumProbability, p)  # joint maximum
+        f.JointAverage += pairs[cell] * (i + j) / 2
+        f.JointEntropy += copies * information(p)
+        f.JointEnergy += copies * p**2  # angular second moment
+        f.Autocorrelation += pairs[cell] * i * j
+        f.hxy1 -= pairs[cell] * math.log2(p_level[i] * p_level[j] + EPSILON)
+
+    for i in range(1, highest + 1):
+        f.SumSquares += p_level[i] * (i - f.JointAverage) ** 2  # joint variance
+        f.hx += information(p_level[i])
+
+    for k in range(highest):
+        p = p_difference[k]
+        f.DifferenceAverage += p * k
+        f.DifferenceEntropy += information(p)
+        f.Contrast += p * k**2
+        f.Id += p / (1 + k)  # inverse difference
+        f.Idn += p / (1 + k / highest)  # normalised
+        f.Idm += p / (1 + k**2)  # inverse difference moment
+        f.Idmn += p / (1 + (k / highest) ** 2)  # normalised
+        f.InverseVariance += p / k**2 if k else 0.0
+    for k in range(highest):
+        f.DifferenceVariance += p_difference[k] * (k - f.DifferenceAverage) ** 2
+
+    for k in range(2, 2 * highest + 1):
+        p, cluster = p_sum[k], k - 2 * f.JointAverage
+        f.SumAverage += p * k
+        f.SumEntropy += information(p)
+        f.ClusterTendency += p * cluster**2
+        f.ClusterShade += p * cluster**3
+        f.ClusterProminence += p * cluster**4
+
+    covariance = f.SumSquares - f.Contrast / 2
+    f.Correlation = covariance / (f.SumSquares + EPSILON) if f.SumSquares else 1.0
+    f.MCC = math.sqrt(second_eigenvalue(low, high, pairs, p_level))  # maximal correlation
+
+
+@kernel
+def _each(counts: np.ndarray, records: np.ndarray) -> None:
+    """List the cells that are not empty, diagonal by diagonal so that no sum waits on the last."""
+    highest = counts.shape[1]
+    most = highest * (highest + 1) // 2 + 1
+    low, high, pairs = np.empty(most, np.uint16), np.empty(most, np.uint16), np.empty(most)
+    for m in range(len(counts)):
+        n, total = 0, 0.0
+        for k in range(highest):
+            for i in range(highest - k):
+                held = counts[m, i, i + k] + counts[m, i + k, i] * (k > 0)
+                low[n], high[n], pairs[n] = i + 1, i + k + 1, held
+                n += held > 0
+        for cell in range(n):
+            total += pairs[cell]
+        for cell in range(n):
+            pairs[cell] /= total
+        _formulas(records[m], low[:n], high[:n], pairs[:n], highest)

@@ -30,15 +30,32 @@ def pairs_and_runs(
         batch = directions[start : start + together]
         counts = np.zeros((highest + 1, len(batch), columns), np.uint32)
         _count_steps(levels, region.stretches, DIRECTIONS[batch], area, width, counts)
-        counts = counts[1:].transpose(1, 0, 2)
-        # As many voxels come n-th in their run as there are runs of n or more.
-        starting = counts[:, :, : highest + 1].sum(axis=2, keepdims=True, dtype=np.uint32)
-        continuing = counts[:, :, highest + 1 :]
-        continuing = continuing[:, :, : np.count_nonzero(continuing.max(axis=(0, 1))) + 1]
-        at_least = np.concatenate([starting, continuing], axis=2)
-        pairs, diagonal = counts[:, :, 1 : highest + 1].copy(), np.arange(highest)
-        pairs[:, diagonal, diagonal] = continuing.sum(axis=2)
-        yield batch, pairs, at_least[:, :, :-1] - at_least[:, :, 1:]
+        runs = _separate(counts)
+        yield batch, counts[1:, :, 1 : highest + 1].transpose(1, 0, 2), runs
+
+
+@kernel
+def _separate(counts: np.ndarray) -> np.ndarray:
+    """Return the runs of `_count_steps`, and count each level beside itself."""
+    highest, count = counts.shape[0] - 1, counts.shape[1]
+    longest = 1
+    for level in range(1, highest + 1):
+        for d in range(count):
+            while counts[level, d, highest + longest]:
+                longest += 1
+    runs = np.empty((count, highest, longest))
+    for level in range(1, highest + 1):
+        for d in range(count):
+            # As many voxels come n-th in their run as there are runs of n or more.
+            at_least = continuing = 0
+            for before in range(highest + 1):
+                at_least += counts[level, d, before]
+            for length in range(1, longest + 1):
+                longer = np.intp(counts[level, d, highest + length])
+                runs[d, level - 1, length - 1] = at_least - longer
+                at_least, continuing = longer, continuing + longer
+            counts[level, d, level] = continuing
+    return runs
 
 
 @kernel

@@ -11,9 +11,10 @@ PERCENTILES = np.array([10, 25, 50, 75, 90])
 MAX_BUCKETS = 2**14
 
 
-def information(p: np.ndarray) -> np.ndarray:
-    """The terms of an entropy, in bits."""
-    return -p * np.log2(p + EPSILON)
+@kernel
+def information(p: float) -> float:
+    """One term of an entropy, in bits."""
+    return -p * math.log2(p + EPSILON) if p else 0.0
 
 
 def first_order_features(
@@ -31,7 +32,7 @@ def first_order_features(
     _, robust_offset, *_ = _moments(values, mean, p10, p90)
     robust_count, _, robust_deviation, *_ = _moments(values, mean + robust_offset, p10, p90)
     mean_square = variance + (mean + shift) ** 2
-    p = histogram / values.size
+    entropy, uniformity = _histogram_features(histogram, values.size)
     return {
         "Mean": mean,
         "Variance": variance,
@@ -51,9 +52,18 @@ def first_order_features(
         "Energy": values.size * mean_square,
         "TotalEnergy": values.size * mean_square * voxel_volume,
         "RootMeanSquared": math.sqrt(mean_square),
-        "Entropy": information(p).sum(),
-        "Uniformity": (p**2).sum(),
+        "Entropy": entropy,
+        "Uniformity": uniformity,
     }
+
+
+@kernel
+def _histogram_features(histogram: np.ndarray, voxels: int) -> tuple[float, float]:
+    entropy = uniformity = 0.0
+    for count in histogram:
+        entropy += information(count / voxels)
+        uniformity += (count / voxels) ** 2
+    return entropy, uniformity
 
 
 def _percentiles(values: np.ndarray, low: float, high: float) -> list[float]:

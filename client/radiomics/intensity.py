@@ -14,7 +14,6 @@ from .region import DIRECTIONS, Region
 from .size_matrices import size_features
 from .tone_difference import tone_difference_features
 
-ByName = dict[str, np.ndarray]
 NORMS = {"manhattan": 1, "euclidean": 2, "infinity": np.inf}
 
 
@@ -70,12 +69,14 @@ def _directed_matrices(
     merged_pairs, merged_runs = 0.0, np.zeros((1, highest, region.longest_side))
     for batch, pairs, runs in counting.pairs_and_runs(levels, highest, region, directions):
         steps = DIRECTIONS[batch]
-        paired = np.count_nonzero(pairs.max(axis=1), axis=1) > 0
+        # A direction with a longer run has pairs, which spares nearly all of them the search.
+        continuing = runs[:, :, 1:].sum(axis=(1, 2)) > 0
+        paired = np.array([continuing[d] or pairs[d].any() for d in range(len(batch))])
         lined = np.array(
             [pair or region.has_line(step) for pair, step in zip(paired, steps, strict=True)]
         )
         if weighting == "average":
-            yield pairs if paired.all() else pairs[paired], runs[lined]
+            yield (pairs, runs) if paired.all() else (pairs[paired], runs[lined])
             continue
         pair_weight = run_weight = np.ones(len(batch))
         if weighting != "merge":
@@ -87,11 +88,13 @@ def _directed_matrices(
         yield merged_pairs[: int(merged_pairs.any())], merged_runs[: int(merged_runs.any())]
 
 
-def _averaged(batches: list[ByName]) -> dict[str, float]:
-    """Each feature's mean over the matrices for which it is defined."""
+def _averaged(batches: list[np.ndarray]) -> dict[str, float]:
+    """Each field's mean over the records in which it is defined."""
     if not batches:
         return {}
-    table = np.concatenate([list(batch.values()) for batch in batches], axis=1)
+    names = batches[0].dtype.names or ()
+    table = np.concatenate([batch.view(float) for batch in batches]).reshape(-1, len(names))
+    defined = ~np.isnan(table)
     with np.errstate(invalid="ignore"):
-        means = np.nansum(table, axis=1) / (~np.isnan(table)).sum(axis=1)
-    return dict(zip(batches[0], means.tolist(), strict=True))
+        means = table.sum(axis=0, where=defined) / defined.sum(axis=0)
+    return dict(zip(names, means.tolist(), strict=True))

@@ -56,7 +56,7 @@ def estimate(case: Case, settings: Extraction, threads: int) -> int:
         levels = _grey_levels(case, kind, own)
         cells = max(min(13 * levels**2, MATRIX_BYTES / 4), levels**2)
         filtering = 24 * box if kind in ("log", "gradient") else 0
-        need = max(filtering, 2 * box + 26 * region + 64 * cells)
+        need = max(filtering, 2 * box + 26 * region + 32 * cells)
         images += [need] * len(image_names(kind, own, scan.ndim))
     if shape_classes(settings, scan.ndim):
         images.append(6 * box + 100 * region)  # a porous region is all surface

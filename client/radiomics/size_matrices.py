@@ -3,55 +3,89 @@
 Runs (GLRLM), zones (GLSZM) and dependences (GLDM, IBSI's NGLDM) share their formulas.
 """
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
+from .compiling import kernel
 from .first_order import information
 
 # What pyradiomics calls a small one, a large one, the thing counted and its size.
 WORDS = {
-    "glrlm": ("ShortRun", "LongRun", "Run", "RunLength"),
-    "glszm": ("SmallArea", "LargeArea", "Zone", "SizeZone"),
-    "gldm": ("SmallDependence", "LargeDependence", "Dependence", "Dependence"),
+    "glrlm": {"small": "ShortRun", "large": "LongRun", "thing": "Run", "size": "RunLength"},
+    "glszm": {"small": "SmallArea", "large": "LargeArea", "thing": "Zone", "size": "SizeZone"},
+    "gldm": {
+        "small": "SmallDependence",
+        "large": "LargeDependence",
+        "thing": "Dependence",
+        "size": "Dependence",
+    },
 }
+NAMES = {
+    "small_emphasis": "{small}Emphasis",
+    "large_emphasis": "{large}Emphasis",
+    "low_grey_level_emphasis": "LowGrayLevel{thing}Emphasis",
+    "high_grey_level_emphasis": "HighGrayLevel{thing}Emphasis",
+    "small_low_grey_level_emphasis": "{small}LowGrayLevelEmphasis",
+    "small_high_grey_level_emphasis": "{small}HighGrayLevelEmphasis",
+    "large_low_grey_level_emphasis": "{large}LowGrayLevelEmphasis",
+    "large_high_grey_level_emphasis": "{large}HighGrayLevelEmphasis",
+    "grey_level_non_uniformity": "GrayLevelNonUniformity",
+    "normalised_grey_level_non_uniformity": "GrayLevelNonUniformityNormalized",
+    "size_non_uniformity": "{size}NonUniformity",
+    "normalised_size_non_uniformity": "{size}NonUniformityNormalized",
+    "percentage": "{thing}Percentage",
+    "grey_level_variance": "GrayLevelVariance",
+    "size_variance": "{thing}Variance",
+    "entropy": "{thing}Entropy",
+}
+RECORD = np.dtype([(name, float) for name in NAMES])
 
 
-def size_features(family: str, counts: np.ndarray, sizes: np.ndarray) -> dict[str, np.ndarray]:
-    """The features of each matrix in `counts`, which has a row a level and a column a size."""
-    small, large, thing, size = WORDS[family]
-    of_thing = "" if family == "gldm" else thing
-    number = counts.sum(axis=(1, 2), dtype=float)
-    i, j = np.arange(1.0, counts.shape[1] + 1), sizes.astype(float)
-    p_level = counts.sum(axis=2) / number[:, None]
-    p_size = counts.sum(axis=1) / number[:, None]
-    # Most cells are empty, so the joint sums run over the others.
-    m, row, column = np.nonzero(counts)
-    p, level_squared, size_squared = counts[m, row, column] / number[m], i[row] ** 2, j[column] ** 2
+def size_features(family: str, counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """A record for each matrix in `counts`, which has a row a level and a column a size."""
+    records = np.zeros(len(counts), RECORD)
+    _formulas(records, np.ascontiguousarray(counts, float), sizes.astype(float))
+    return records.view(_named(family))
 
-    def total(terms: np.ndarray) -> np.ndarray:
-        return np.bincount(m, terms, len(counts))
 
-    def mean(of: np.ndarray, distribution: np.ndarray) -> np.ndarray:
-        return (distribution * of).sum(axis=1)
+@cache
+def _named(family: str) -> np.dtype:
+    names = (name.format(**WORDS[family]) for name in NAMES.values())
+    return np.dtype([(name.replace("LevelDependence", "Level"), float) for name in names])
 
-    def variance(of: np.ndarray, distribution: np.ndarray) -> np.ndarray:
-        return mean((of - mean(of, distribution)[:, None]) ** 2, distribution)
 
-    level_non_uniformity, size_non_uniformity = mean(p_level, p_level), mean(p_size, p_size)
-    return {
-        f"{small}Emphasis": mean(1 / j**2, p_size),
-        f"{large}Emphasis": mean(j**2, p_size),
-        f"LowGrayLevel{of_thing}Emphasis": mean(1 / i**2, p_level),
-        f"HighGrayLevel{of_thing}Emphasis": mean(i**2, p_level),
-        f"{small}LowGrayLevelEmphasis": total(p / size_squared / level_squared),
-        f"{small}HighGrayLevelEmphasis": total(p / size_squared * level_squared),
-        f"{large}LowGrayLevelEmphasis": total(p * size_squared / level_squared),
-        f"{large}HighGrayLevelEmphasis": total(p * size_squared * level_squared),
-        "GrayLevelNonUniformity": level_non_uniformity * number,
-        "GrayLevelNonUniformityNormalized": level_non_uniformity,
-        f"{size}NonUniformity": size_non_uniformity * number,
-        f"{size}NonUniformityNormalized": size_non_uniformity,
-        f"{thing}Percentage": 1 / mean(j, p_size),
-        "GrayLevelVariance": variance(i, p_level),
-        f"{thing}Variance": variance(j, p_size),
-        f"{thing}Entropy": total(information(p)),
-    }
+@kernel
+def _formulas(records: Any, counts: np.ndarray, sizes: np.ndarray) -> None:
+    _, rows, columns = counts.shape
+    for m in range(len(counts)):
+        f, number = records[m], counts[m].sum()
+        p_level, p_size = np.zeros(rows), np.zeros(columns)
+        mean_level = mean_size = 0.0
+        for row in range(rows):
+            for column in range(columns):
+                if counts[m, row, column]:
+                    p, i, j = counts[m, row, column] / number, row + 1.0, sizes[column]
+                    p_level[row] += p
+                    p_size[column] += p
+                    mean_level += p * i
+                    mean_size += p * j
+                    f.small_emphasis += p / j**2
+                    f.large_emphasis += p * j**2
+                    f.low_grey_level_emphasis += p / i**2
+                    f.high_grey_level_emphasis += p * i**2
+                    f.small_low_grey_level_emphasis += p / j**2 / i**2
+                    f.small_high_grey_level_emphasis += p / j**2 * i**2
+                    f.large_low_grey_level_emphasis += p * j**2 / i**2
+                    f.large_high_grey_level_emphasis += p * j**2 * i**2
+                    f.entropy += information(p)
+        for row in range(rows):
+            f.normalised_grey_level_non_uniformity += p_level[row] ** 2
+            f.grey_level_variance += p_level[row] * (row + 1 - mean_level) ** 2
+        for column in range(columns):
+            f.normalised_size_non_uniformity += p_size[column] ** 2
+            f.size_variance += p_size[column] * (sizes[column] - mean_size) ** 2
+        f.grey_level_non_uniformity = f.normalised_grey_level_non_uniformity * number
+        f.size_non_uniformity = f.normalised_size_non_uniformity * number
+        f.percentage = 1 / mean_size

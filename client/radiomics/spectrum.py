@@ -1,99 +1,113 @@
 """The eigenvalue behind the maximal correlation coefficient, without a full decomposition.
 
 It is the second largest of Q(i, j) = sum over k of p(i, k) p(j, k) / (px(i) px(k) + epsilon).
-The largest is 1, with a known eigenvector, and Arnoldi's method finds the next in a few dozen
+The largest is 1, with a known eigenvector, and Arnoldi's method finds the next in a dozen or so
 products with the sparse p. The epsilon shifts the result when rare levels touch, and it keeps Q
 from being similar to a symmetric matrix.
 """
 
 import numpy as np
 
-from .compiling import kernel, summing_kernel, unsigned
+from .compiling import kernel, summing_kernel
 from .first_order import EPSILON
 
-FIRST_STEPS = 16
 MAX_STEPS = 512  # only a smooth ramp over more levels than this needs more
-RESIDUAL = 1e-7  # of the eigenvalue, whose own error is about the square of that
+# Of the eigenvalue. Rare levels give nearly equal ones, and a looser bound can settle on the lower.
+RESIDUAL = 1e-10
 EXHAUSTED = 1e-14  # a new vector this short is rounding error
 
 
-def second_eigenvalue(
-    starts: np.ndarray, column: np.ndarray, p: np.ndarray, p_level: np.ndarray
-) -> np.ndarray:
-    """For each matrix, given as compressed sparse rows and its marginal in `p_level`."""
-    matrices, size = p_level.shape
-    eigenvalues = np.zeros(matrices)
-    open_, steps, most = np.arange(matrices), FIRST_STEPS, min(size, MAX_STEPS)
-    while open_.size:
-        steps = min(steps, most)
-        hessenberg = np.zeros((open_.size, steps + 1, steps))
-        _arnoldi(open_, starts, column, p, p_level, hessenberg)
-        values, vectors = np.linalg.eig(hessenberg[:, :-1])
-        each, largest = np.arange(open_.size), np.real(values).argmax(axis=1)
-        eigenvalues[open_] = np.real(values)[each, largest].clip(min=0)
-        residual = abs(hessenberg[:, -1, -1] * vectors[each, -1, largest])
-        open_ = open_[(residual > RESIDUAL * eigenvalues[open_]) & (steps < most)]
-        steps *= 2
-    return eigenvalues
-
-
 @summing_kernel
-def _arnoldi(
-    matrices: np.ndarray,
-    starts: np.ndarray,
-    column: np.ndarray,
-    p: np.ndarray,
-    p_level: np.ndarray,
-    hessenberg: np.ndarray,
-) -> None:
-    """Q, scaled by the square root of px, in a basis orthogonal to its first eigenvector."""
-    size, steps = p_level.shape[1], hessenberg.shape[2]
-    basis = np.empty((steps + 2, size))
-    plain, damped, halfway = np.empty(p.size), np.empty(p.size), np.empty(size)
-    for n in range(matrices.size):
-        px, rows = p_level[matrices[n]], starts[matrices[n] * size :]
+def second_eigenvalue(low: np.ndarray, high: np.ndarray, p: np.ndarray, px: np.ndarray) -> float:
+    """`p` is the probability of each pair of levels `low` <= `high`, in either order."""
+    size = px.size
+    steps = min(size, MAX_STEPS)
+    # Q is scaled by the square root of px, which makes it the product of two symmetric matrices.
+    plain, damped = np.empty(p.size), np.empty(p.size)
+    for cell in range(p.size):
+        both = px[low[cell]] * px[high[cell]]
+        plain[cell] = p[cell] / 2 / np.sqrt(both)
+        damped[cell] = plain[cell] * both / (both + EPSILON)
+    basis, hessenberg = np.empty((steps + 2, size)), np.empty((steps + 1, steps + 2))
+    halfway = np.empty(size)
+    for i in range(size):
+        basis[0, i] = np.sqrt(px[i])  # the first eigenvector, which the others must avoid
+        basis[1, i] = (i * i * 0.6180339887) % 1 - 0.4 if px[i] else 0.0  # an irregular start
+
+    eigenvalue, check = 0.0, 8
+    for step in range(steps + 1):
+        vector, overlaps = basis[step + 1], hessenberg[step]
+        if step:
+            _multiply(low, high, plain, basis[step], halfway)
+            _multiply(low, high, damped, halfway, vector)
+        for earlier in range(step + 1):
+            overlaps[earlier] = 0.0
+        for _ in range(2):  # once leaves too much rounding error
+            for earlier in range(step + 1):
+                overlap = 0.0
+                for i in range(size):
+                    overlap += vector[i] * basis[earlier, i]
+                for i in range(size):
+                    vector[i] -= overlap * basis[earlier, i]
+                overlaps[earlier] += overlap
+        length = 0.0
         for i in range(size):
-            basis[0, i] = np.sqrt(px[i])
-            basis[1, i] = np.sin(1.0 + i * i) if px[i] else 0.0  # any irregular start will do
-            for cell in range(rows[i], rows[i + 1]):
-                both = px[i] * px[column[cell]]
-                plain[cell] = p[cell] / np.sqrt(both)
-                damped[cell] = plain[cell] * both / (both + EPSILON)
-        for step in range(steps + 1):
-            vector = basis[step + 1]
-            if step:
-                _multiply(rows, column, plain, basis[step], halfway)
-                _multiply(rows, column, damped, halfway, vector)
-            for _ in range(2):  # once leaves too much rounding error
-                for earlier in range(step + 1):
-                    overlap = _dot(vector, basis[earlier])
-                    for i in range(size):
-                        vector[i] -= overlap * basis[earlier, i]
-                    if earlier:
-                        hessenberg[n, earlier - 1, step - 1] += overlap
-            length = np.sqrt(_dot(vector, vector))
-            if length < EXHAUSTED:
+            length += vector[i] ** 2
+        overlaps[step + 1] = length = np.sqrt(length)
+        if step and (step in (check, steps) or length < EXHAUSTED):
+            eigenvalue, last_share = _largest_root(hessenberg, step)
+            if length * last_share <= RESIDUAL * eigenvalue:
                 break
-            for i in range(size):
-                vector[i] /= length
-            if step:
-                hessenberg[n, step, step - 1] = length
+            check += 1 + step // 6
+        if length < EXHAUSTED:
+            break
+        for i in range(size):
+            vector[i] /= length
+    return max(eigenvalue, 0.0)
 
 
 @kernel
 def _multiply(
-    rows: np.ndarray, column: np.ndarray, cells: np.ndarray, vector: np.ndarray, out: np.ndarray
+    low: np.ndarray, high: np.ndarray, cells: np.ndarray, vector: np.ndarray, out: np.ndarray
 ) -> None:
     for i in range(out.size):
-        total = 0.0
-        for cell in range(rows[i], rows[i + 1]):
-            total += cells[unsigned(cell)] * vector[unsigned(column[unsigned(cell)])]
-        out[i] = total
+        out[i] = 0.0
+    for cell in range(cells.size):
+        i, j, value = low[cell], high[cell], cells[cell]
+        out[i] += value * vector[j]
+        out[j] += value * vector[i]
 
 
 @summing_kernel
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for i in range(a.size):
-        total += a[i] * b[i]
-    return total
+def _largest_root(h: np.ndarray, size: int) -> tuple[float, float]:
+    """The largest eigenvalue so far, and the last entry of its unit eigenvector.
+
+    Column c of the Hessenberg matrix is h[c], with rows and columns counted from 1. Hyman's
+    recurrence gives the characteristic polynomial, and Newton's method descends to its root.
+    """
+    x, slope = np.empty(size + 1), np.empty(size + 1)
+    root = 0.0
+    for c in range(1, size + 1):  # no eigenvalue is above the largest column sum
+        column = 0.0
+        for r in range(1, min(c + 1, size) + 1):
+            column += abs(h[c, r])
+        root = max(root, column)
+    while True:
+        x[size], slope[size] = 1.0, 0.0
+        for r in range(size, 0, -1):
+            value, change = root * x[r], root * slope[r] + x[r]
+            for c in range(r, size + 1):
+                value -= h[c, r] * x[c]
+                change -= h[c, r] * slope[c]
+            below = h[r - 1, r] if r > 1 else 1.0
+            x[r - 1], slope[r - 1] = value / below, change / below
+            if abs(x[r - 1]) > 1e100:
+                for c in range(r - 1, size + 1):
+                    x[c], slope[c] = x[c] * 1e-100, slope[c] * 1e-100
+        if not x[0] / slope[0] > 1e-14 * abs(root):
+            break
+        root -= x[0] / slope[0]
+    length = 0.0
+    for c in range(1, size + 1):
+        length += x[c] ** 2
+    return root, abs(x[size]) / np.sqrt(length)

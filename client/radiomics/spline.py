@@ -62,7 +62,8 @@ def _axis_by_axis(
         for along, size in zip(positions, scan.shape, strict=True)
     ):
         return resampled, doubtful  # the new voxels are larger than the whole scan
-    box, stencils = [], []
+    box: list[slice] = []
+    stencils: list[tuple[np.ndarray, np.ndarray]] = []
     for along, size in zip(positions, scan.shape, strict=True):
         along = along[along < size - 0.5 + EDGE_DOUBT]  # beyond the scan, samples are 0
         box.append(support(along, size))

@@ -2,23 +2,36 @@
 
 import numpy as np
 
+from .compiling import kernel
+
 FLAT_COARSENESS = 1e6  # IBSI's value where no voxel differs from its neighbours
 
 
 def tone_difference_features(histogram: np.ndarray, differences: np.ndarray) -> dict[str, float]:
     """By grey level, from 1: the voxels, and their summed distances from their neighbours' mean."""
-    present = np.flatnonzero(histogram)
-    voxels, levels = histogram.sum(), present.size
-    i, p, s = present + 1.0, histogram[present] / voxels, differences[present]
-    weighted, total = (p * s).sum(), s.sum()
+    names = "Coarseness", "Contrast", "Busyness", "Complexity", "Strength"
+    return dict(zip(names, _formulas(histogram, differences), strict=True))
 
-    gap, either = abs(i[:, None] - i), p[:, None] + p
-    spread = abs((i * p)[:, None] - i * p).sum()
-    contrast = (p[:, None] * p * gap**2).sum() * total / voxels
-    return {
-        "Coarseness": 1 / weighted if weighted else FLAT_COARSENESS,
-        "Contrast": contrast / (levels * (levels - 1)) if levels > 1 else 0.0,
-        "Busyness": weighted / spread if spread else 0.0,
-        "Complexity": (gap * ((p * s)[:, None] + p * s) / either).sum() / voxels,
-        "Strength": (either * gap**2).sum() / total if total else 0.0,
-    }
+
+@kernel
+def _formulas(histogram: np.ndarray, s: np.ndarray) -> tuple[float, float, float, float, float]:
+    voxels, total = histogram.sum(), s.sum()
+    levels = weighted = spread = squares = mixture = primitives = 0.0
+    for i in range(histogram.size):
+        pi = histogram[i] / voxels
+        if pi:
+            levels += 1
+            weighted += pi * s[i]
+            for j in range(histogram.size):
+                pj = histogram[j] / voxels
+                if pj:
+                    spread += abs((i + 1) * pi - (j + 1) * pj)
+                    squares += pi * pj * (i - j) ** 2
+                    mixture += abs(i - j) * (pi * s[i] + pj * s[j]) / (pi + pj)
+                    primitives += (pi + pj) * (i - j) ** 2
+    coarseness = 1 / weighted if weighted else FLAT_COARSENESS
+    contrast = squares / (levels * (levels - 1)) * total / voxels if levels > 1 else 0.0
+    busyness = weighted / spread if spread else 0.0
+    complexity = mixture / voxels
+    strength = primitives / total if total else 0.0
+    return coarseness, contrast, busyness, complexity, strength

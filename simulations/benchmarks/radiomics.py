@@ -60,12 +60,13 @@ def compare(case: Path, region: str, pictologics: str | None, board: Scoreboard)
     runs = 1 + WARM_RUNS[region]
     sides = {"fedlung": run("fedlung", case, runs)}
     if pictologics:
-        sides["pictologics"] = run("pictologics", case, runs, pictologics)
+        for side in "pictologics", "pictologics, cropped":
+            sides[side] = run(side, case, runs, pictologics)
     if find_spec("radiomics"):
         sides["pyradiomics"] = run("pyradiomics", case, 1)
     seconds = {side: median(r["seconds"][1:] or r["seconds"]) for side, r in sides.items()}
     for side, result in sides.items():
-        print(f"  {side:<14}{seconds[side]:>9.3f} s{result['peak'] / 1e9:>8.2f} GB")
+        print(f"  {side:<22}{seconds[side]:>9.3f} s{result['peak'] / 1e9:>8.2f} GB")
 
     ours = sides["fedlung"]
     if pictologics:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 Work = Callable[[], Mapping[str, Any]]
+ONE_MM = (1.0, 1.0, 1.0)
 SPLINE_MARGIN = 12  # voxels; the least at which a cropped spline is within 1e-6 of the whole one
 
 
@@ -49,14 +50,19 @@ def pyradiomics(case: Any) -> Work:
     return lambda: extractor.execute(image, mask)
 
 
-def pictologics(case: Any) -> Work:
-    """Its own functions on the region's box alone, which is quicker than its pipeline."""
+def pictologics(case: Any, cropped: bool = False) -> Work:
+    """Its own functions on the region's box alone, which is quicker than its pipeline.
+
+    It fits its spline to the whole scan that it is given. `cropped` cuts the scan down first,
+    which the library does not do itself and which moves its grid.
+    """
     image = import_module("pictologics").Image
     steps = import_module("pictologics.preprocessing")
     wavelet = import_module("pictologics.filters").wavelet_transform
     features = import_module("pictologics.features")
     box_of = import_module("pictologics.features._utils").compute_nonzero_bbox
-    scan, mask, spacing = case["scan"], case["mask"], tuple(case["spacing"][::-1].tolist())
+    scan, mask = case["scan"].astype(float), case["mask"]  # double precision, as it loads scans
+    spacing = tuple(case["spacing"][::-1].tolist())
     families = ("glcm", "glrlm", "glszm", "ngtdm", "ngldm")
 
     def around(region: np.ndarray, margin: int) -> tuple[slice, ...]:
@@ -65,26 +71,26 @@ def pictologics(case: Any) -> Work:
             for axis, size in zip(box_of(region), region.shape, strict=True)
         )
 
-    def resampled(voxels: np.ndarray, how: str, **options: Any) -> np.ndarray:
+    def resampled(voxels: np.ndarray, how: str, box: tuple[slice, ...]) -> np.ndarray:
         placed = image(voxels, spacing, (0.0, 0.0, 0.0))
-        return steps.resample_image(placed, (1.0, 1.0, 1.0), how, **options).array
+        return steps.resample_image(placed, ONE_MM, how, region=box).array
 
     def work() -> Mapping[str, Any]:
-        near = around(mask, SPLINE_MARGIN)
-        region = resampled(mask[near], "nearest")
-        box = around(region, 3)  # as far as coif1 looks
-        voxels = resampled(scan[near].astype(float), "cubic", region=box)
-        region = np.ascontiguousarray(region[box])
+        near = around(mask, SPLINE_MARGIN) if cropped else ...
+        held = mask[near]
+        # The wavelet looks three voxels far.
+        box = steps._roi_region(box_of(held), held.shape, spacing, ONE_MM, (3, 3, 3))
+        region, voxels = resampled(held, "nearest", box), resampled(scan[near], "cubic", box)
         found = {}
         for band in map("".join, product("LH", repeat=3)):
             filtered = wavelet(voxels, "coif1", decomposition=band, boundary="periodic")
             values = steps.apply_mask(filtered, region)
             levels = steps.discretise_image(filtered, "FBS", bin_width=25, min_val=values.min())
-            held = steps.apply_mask(levels, region)
-            count = int(held.max())
+            binned = steps.apply_mask(levels, region)
+            count = int(binned.max())
             of_band = (
                 features.calculate_intensity_features(values)
-                | features.calculate_intensity_histogram_features(held, count)
+                | features.calculate_intensity_histogram_features(binned, count)
                 | features.calculate_all_texture_features(levels, region, count, families=families)
             )
             found |= {f"{band}_{name}": value for name, value in of_band.items()}
@@ -98,6 +104,7 @@ SIDES: dict[str, Callable[[Any], Work]] = {
     "shape": lambda case: fedlung(case, features=["shape"]),
     "pyradiomics": pyradiomics,
     "pictologics": pictologics,
+    "pictologics, cropped": lambda case: pictologics(case, cropped=True),
 }
 
 
