@@ -23,7 +23,7 @@ from .shape import shape_features
 __all__ = ["VERSION", "extract_features", "feature_names", "peak_bytes"]
 
 # Raise it with any change that can alter a value: cached features are kept under it.
-VERSION = 3
+VERSION = 4
 
 ByClass = dict[str, dict[str, float]]
 

@@ -34,6 +34,9 @@ def resample(
 ) -> np.ndarray:
     """The scan at `samples`, in its own type; exact within `reach` of `mask`, or everywhere."""
     resampled, doubtful = _axis_by_axis(scan, samples, workers)
+    if scan.dtype.kind == "f" and min(scan.shape) <= HORIZON:
+        # A short axis gives simple fractions, which can lie exactly midway between two floats.
+        doubtful[:] = True
     if doubtful.any():
         near = np.ones_like(doubtful) if reach is None else dilated(mask(), reach, (0, 1, 2))
         doubtful &= near
