@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import fedlung
 from typer import Argument, Context, Exit, Option, echo
 
 from .studies import Out, Overwrite, summarise
@@ -26,7 +25,9 @@ def provision(
 
     Run it again to renew the certificate or to change the study.
     """
-    made = fedlung.provision(study, out, address=address, reissue=reissue or ())
+    from .. import provision
+
+    made = provision(study, out, address=address, reissue=reissue or ())
     echo("Send each hospital its own kit, privately:")
     for kit in made.kits.values():
         echo(f"  {kit}")
@@ -43,7 +44,9 @@ def server_start(
     ] = None,
 ) -> None:
     """Let the hospitals connect, until stopped."""
-    fedlung.server_start(folder, listen=listen)
+    from .. import server_start
+
+    server_start(folder, listen=listen)
 
 
 def run(
@@ -56,12 +59,16 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Run the study across the hospitals, or resume it."""
-    summarise(fedlung.run(folder, out, deadline=deadline, anew=anew, overwrite=overwrite))
+    from .. import run
+
+    summarise(run(folder, out, deadline=deadline, anew=anew, overwrite=overwrite))
 
 
 def site_check(kit: Kit) -> None:
     """Test the cases and the connection, and say what would leave."""
-    checkup = fedlung.site_check(kit)
+    from .. import site_check
+
+    checkup = site_check(kit)
     echo(checkup)
     if checkup.problems:
         raise Exit(1)
@@ -71,13 +78,17 @@ def site_approve(
     kit: Kit, hash: Annotated[str, Argument(metavar="HASH", help="From the coordinator.")]
 ) -> None:
     """Agree to serve the study with this hash."""
-    study = fedlung.site_approve(kit, hash)
+    from .. import site_approve
+
+    study = site_approve(kit, hash)
     echo(f"Approved {study.name}. Serve it with: fedlung site start {kit}")
 
 
 def site_start(kit: Kit) -> None:
     """Serve the approved study, until stopped."""
-    fedlung.site_start(kit)
+    from .. import site_start
+
+    site_start(kit)
 
 
 def flwr_run(context: Context) -> None:
@@ -85,4 +96,6 @@ def flwr_run(context: Context) -> None:
 
     It takes the same arguments: fedlung flwr-run . --run-config "study='study.toml' out='run'"
     """
-    fedlung.flwr_run(context.args)
+    from .. import flwr_run
+
+    flwr_run(context.args)

@@ -69,7 +69,7 @@ def simulate(
     folds: Annotated[int | None, Option(help="Of cross-validation.  [default: 5]")] = None,
     seed: Annotated[int | None, Option(help="Reproduces a run.  [default: 0]")] = None,
     engine: Annotated[
-        str, Option(metavar="local|ray", help="One process, or Flower's simulation engine.")
+        str, Option(metavar="local|ray|deployment", help="One process, Flower's simulation engine, or a real deployment on loopback.")
     ] = "local",
     overwrite: Overwrite = False,
 ) -> None:

@@ -1,5 +1,6 @@
 """Progress bars, on standard error."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,8 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+LOG_SECONDS = 10
+
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 
@@ -23,6 +26,16 @@ def progress(title: str, total: int | None = None) -> Iterator[Callable[[], None
     clocks = [TimeElapsedColumn(), *([TimeRemainingColumn()] if total else [])]
     with Progress(*columns, *clocks, console=console, refresh_per_second=4) as bar:
         task = bar.add_task(title, total=total)
-        yield lambda: bar.advance(task)
+        logged = time.monotonic()
+
+        def advance() -> None:
+            nonlocal logged
+            bar.advance(task)
+            # A bar is not drawn in a log file until it ends.
+            if not console.is_interactive and time.monotonic() > logged + LOG_SECONDS:
+                logged = time.monotonic()
+                console.print(f"{title}: {bar.tasks[0].completed:.0f}{f'/{total}' if total else ''}")
+
+        yield advance
         if total is None:
             bar.update(task, total=bar.tasks[0].completed)

@@ -1,5 +1,6 @@
 """Tables of settings that refuse what they do not know."""
 
+import re
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
@@ -50,7 +51,11 @@ def read_toml(path: Path, version: int) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise FedlungError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        hint = " Write Windows paths in single quotes." if "\\" in str(error) else ""
+        hint = (
+            " Write Windows paths in single quotes."
+            if re.search(r"\\|hex value", str(error))
+            else ""
+        )
         raise FedlungError(f"{path}: not valid TOML: {error}.{hint}") from None
     if table.get("format", version) != version:
         raise FedlungError(

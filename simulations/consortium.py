@@ -39,19 +39,22 @@ def load(study: Study) -> Consortium:
     training = training_lists(study)
     cohorts = measure_all(training + held_out_lists(study))
     cohorts, apart = cohorts[: len(training)], cohorts[len(training) :]
-    public = load_public(study)
-    if study.private and not public:
-        cohorts, public = set_aside(cohorts, study.seed)
+    held_out = HeldOut(study, *apart, public=load_public(study))
+    if study.private:
+        _refuse_overlap(study, list(_sites(cohorts, study).values()), held_out)
+        if not held_out.public:
+            cohorts, held_out.public = set_aside(cohorts, study.seed)
+    return Consortium(_sites(cohorts, study), held_out)
+
+
+def _sites(cohorts: list[Cohort], study: Study) -> dict[str, Site]:
     sites: dict[str, Site] = {}
     for cohort in cohorts:
         for name, cases in by_site(cohort, ONE_SITE).items():
             if name in sites:
                 raise FedlungError(f"{cohort.path}: the site {name} also has a list of its own.")
             sites[name] = Site(name, cases, study)
-    held_out = HeldOut(study, *apart, public=public)
-    if study.private:
-        _refuse_overlap(study, list(sites.values()), held_out)
-    return Consortium(sites, held_out)
+    return sites
 
 
 def training_lists(study: Study) -> list[Enlisted]:

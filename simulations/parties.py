@@ -4,11 +4,10 @@ import os
 import socket
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from threading import Thread
 from typing import Self
-
-import fedlung
 
 from ..client.resources import usable_cores
 from ..common.errors import FedlungError
@@ -73,6 +72,8 @@ if __name__ == "__main__":
     Thread(target=_end_with_parent, daemon=True).start()
     _, called, place, *given = sys.argv
     try:
-        getattr(fedlung, called)(place, **dict(pair.split("=", 1) for pair in given))
+        getattr(import_module("fedlung"), called)(
+            place, **dict(pair.split("=", 1) for pair in given)
+        )
     except FedlungError as error:
         sys.exit(str(error))

@@ -1,4 +1,5 @@
 import os
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,46 @@ def data():
 @pytest.fixture(scope="session", autouse=True)
 def _scratch_feature_cache(tmp_path_factory):
     os.environ["FEDLUNG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def tables(tmp_path):
+    """Write synthetic case lists from one population: `tables(layout, held_out_layout, ...)`."""
+    from fedlung.simulations.synthetic_tables import write_synthetic_tables
+
+    numbers = count()
+
+    def write(*layouts, features=30, signal=0.3, **effects):
+        paths = [tmp_path / f"cases-{next(numbers)}.csv" for _ in layouts]
+        by_path = dict(zip(paths, layouts, strict=True))
+        write_synthetic_tables(by_path, features, signal=signal, **effects)
+        return paths if len(paths) > 1 else paths[0]
+
+    return write
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Simulate a study given as its keys, by default with one logistic model."""
+    from fedlung import Study, simulate
+
+    numbers = count()
+
+    def simulated(cases, **keys):
+        keys = {"cases": cases, "methods": {"logistic": {"c": 0.01}}, **keys}
+        return simulate(Study.checked(keys, "study"), tmp_path / f"run-{next(numbers)}")
+
+    return simulated
+
+
+@pytest.fixture
+def predicted(tmp_path):
+    """A model's probabilities for a case list, through the file that users get."""
+    import pandas as pd
+    from fedlung import predict
+
+    def probabilities(model, cases, **options):
+        out = predict(model, cases, tmp_path / "predictions.csv", **options)
+        return pd.read_csv(out).filter(like="p_").to_numpy()
+
+    return probabilities

@@ -101,9 +101,9 @@ def cohort_of(table: Table, columns: Columns, ids_are_per_site: bool = False) ->
 def _ids(roles: dict[str, int], text: dict[str, list[str]], count: int) -> list[str]:
     """The id column; or else the patient, the scan or the row's number."""
     if "id" in roles:
-        return text["id"]
+        return [name or f"(case {row})" for row, name in enumerate(text["id"], 1)]
     for role in ("patient", "scan"):
-        if role in roles and len(set(text[role])) == count:
+        if role in roles and len(set(text[role]) - {""}) == count:
             return text[role]
     return [f"{patient}-{row}".lstrip("-") for row, patient in enumerate(text["patient"], 1)]
 
@@ -129,9 +129,7 @@ def _refuse_unclear_ids(path: Path, cases: list[Case], ids_are_per_site: bool) -
     problems = []
     for (_, name), group in same_id.items():
         rows = listed(case.line for case in group)
-        if not name:
-            problems.append(f"{path}: there is no id in row {rows}.")
-        elif len({case.site for case in group}) == len(group) > 1:
+        if len({case.site for case in group}) == len(group) > 1:
             problems.append(
                 f"{path}: the id '{name}' is in rows {rows}. If each hospital numbers its own "
                 "patients, set ids_are_per_site = true in the study file."

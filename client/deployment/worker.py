@@ -8,7 +8,9 @@ from threading import Event, Thread
 
 from flwr.app import Context, RecordDict
 from flwr.clientapp import ClientApp
+from threadpoolctl import threadpool_limits
 
+from ...common.allocation import keep_freed_memory
 from ...common.deployment.greeting import Greeting, Phase
 from ...common.deployment.storage import only_one
 from ...common.errors import FedlungError
@@ -36,7 +38,9 @@ def site_start(kit: Path | str, *, stop: Event | None = None) -> None:
                 worker.announce("failed")
                 raise
             console.print(f"{opened.ticket.name} is ready for the study {opened.hash}.")
-            worker.serve(client_app(lambda _: {opened.ticket.name: steward}), stop or Event())
+            keep_freed_memory()
+            with threadpool_limits(1, "blas"):  # its idle threads spin, and starve torch's
+                worker.serve(client_app(lambda _: {opened.ticket.name: steward}), stop or Event())
 
 
 class Worker:

@@ -39,16 +39,19 @@ class History:
         served, marks = [entry["patients"] for entry in self._records.read()], marks_of(cohort)
         # In an order that the server cannot know, and that stays the same after a restart.
         spare = sorted(marks, key=lambda patient: hmac.digest(secret, patient.encode(), "sha256"))
-        while close := [(old, n) for old in served if (n := self._too_few(old, marks))]:
-            old, differing = close[0]
-            same = (
-                each for each in spare if each in marks and marks[each][0] == old.get(each, [""])[0]
-            )
+        while close := [
+            changed
+            for old in served
+            for kind in (1, 0)
+            if 0 < len(changed := _differing(old, marks, kind)) < self._least
+        ]:
+            differing = len(close[0])
+            same = (each for each in spare if each in marks and each not in close[0])
             if not may_set_aside or (patient := next(same, None)) is None:
                 way_out = (
                     "This site is too small for that, so it can only serve the same list or leave."
                     if may_set_aside or len(marks) < self._least
-                    else f"To leave out {self._least - differing} more, chosen at random, "
+                    else f"To leave out {self._least - differing} or so more, chosen at random, "
                     "write set_aside = true in site.toml."
                 )
                 raise FedlungError(
@@ -81,18 +84,15 @@ class History:
         if not any(entry.items() <= old.items() for old in self._records.read()):
             self._records.add(**entry)
 
-    def _too_few(self, old: Marks, new: Marks) -> int:
-        """How many differ, if some but too few: by features, or else by who they are."""
-        counts = [
-            sum(old.get(each, "  ")[kind] != new.get(each, "  ")[kind] for each in old.keys() | new)
-            for kind in (1, 0)
-        ]
-        return next((count for count in counts if 0 < count < self._least), 0)
-
     def _trainers(self, run: RunHeader) -> dict[str, bool]:
         return {
             name: name in run.small for name in run.keys if self._study.role_of(name) == "trains"
         }
+
+
+def _differing(old: Marks, new: Marks, kind: int) -> set[str]:
+    both = old.keys() & new.keys()
+    return (old.keys() ^ new.keys()) | {each for each in both if old[each][kind] != new[each][kind]}
 
 
 def _hash(value: object) -> str:

@@ -89,9 +89,12 @@ class Steward:
 
     def _reply(self, request: bytes) -> bytes:
         nonce = sha256(request).digest()
-        if nonce.hex() in self._answered:
-            return self._stored(nonce.hex())
         batch = unpack(request)
+        # The server stores each round's total before it asks for the next, so one reply is enough
+        # to keep. The checks that open each attempt at a run must not displace it.
+        kept = self._folder / ("last-check" if batch.get("attempt") else "last-reply")
+        if nonce.hex() in self._answered:
+            return self._stored(nonce.hex(), kept)
         if "run" not in batch:
             raise Refusal("It sends nothing unmasked, and the request has no roster.")
         run = RunHeader(**batch["run"])
@@ -110,8 +113,7 @@ class Steward:
             self._recorded = True
 
         reply = pack(sealed)
-        # One reply is enough: the server stores each round's total before it starts the next.
-        with replacing(self._folder / "last-reply", durable=False) as scratch:
+        with replacing(kept, durable=False) as scratch:
             scratch.write_bytes(reply)
         self._ledger.charge(run.id, nonce.hex(), cost)
         digest = sha256(reply).hexdigest()
@@ -149,9 +151,8 @@ class Steward:
         self._audit.add(opened=run.id, study=run.study, cases=cases, described=described)
         self._opened, self._recorded = run, False
 
-    def _stored(self, request: str) -> bytes:
+    def _stored(self, request: str, path: Path) -> bytes:
         """A mask must never cover two values, so a repeated request is not worked out again."""
-        path = self._folder / "last-reply"
         reply = path.read_bytes() if path.exists() else b""
         if sha256(reply).hexdigest() != self._answered[request]:
             raise Refusal("It has answered this before, and no longer has the reply. Start anew.")

@@ -10,6 +10,7 @@ from threading import Event
 
 import uvicorn
 
+from ...common.allocation import keep_freed_memory
 from ...common.deployment.address import Address
 from ...common.deployment.storage import only_one, private_folder, read_certificate
 from ...common.errors import FedlungError
@@ -42,6 +43,7 @@ def server_start(
         _listening(Address.parse(listen) if listen else _everywhere(address)) as port,
         _control_socket(home.socket) as control,
     ):
+        keep_freed_memory()
         link = SuperLink()
         mailroom = Mailroom(link, home)
         config = uvicorn.Config(

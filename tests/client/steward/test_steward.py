@@ -1,0 +1,303 @@
+import json
+from hashlib import sha256
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from fedlung import FedlungError, Study
+from fedlung.client.site import Site
+from fedlung.client.steward.records import Records
+from fedlung.client.steward.setup import SiteSetup, site_template
+from fedlung.client.steward.steward import Steward
+from fedlung.common.packing import pack, unpack
+from fedlung.server.conduct import conduct
+from fedlung.server.held_out import load_held_out
+from fedlung.server.totals import unmask
+from fedlung.simulations.site_lists import write_site_lists
+from numpy.testing import assert_allclose
+from scipy.stats import chisquare
+
+LAYOUT = {"north": (20, 40), "south": (30, 10), "east": (15, 0), "tiny": (2, 0)}
+
+
+class Stopped(Exception):
+    pass
+
+
+class Hospitals:
+    """Real stewards on their own folders, restarted for each run, with a tap on the wire."""
+
+    def __init__(self, folder, cases, **keys):
+        self.folder, self.setups = folder, {}
+        study = Study(cases=cases, **{"methods": {"logistic": {"c": 0.01}}} | keys)
+        self.study, self.lists = write_site_lists(study, folder / "lists")
+
+    def steward(self, name, study=None):
+        setup = SiteSetup(name=name, cases=self.lists[name], **self.setups.get(name, {}))
+        steward = Steward(setup, study or self.study, self.folder / name)
+        steward.prepare()
+        return steward
+
+    def run(self, study=None, approved=None, stop_at=None, journal=None):
+        study = study or self.study
+        stewards = {name: self.steward(name, approved or study) for name in sorted(study.site)}
+        self.wire = []
+
+        def ask(names, request):
+            for name in names:
+                self.wire.append((name, request, stewards[name].reply(request)))
+                if len(self.wire) == stop_at:
+                    raise Stopped
+                yield name, self.wire[-1][2]
+
+        sites = [steward.description for steward in stewards.values()]
+        return conduct(study, SimpleNamespace(sites=sites, ask=ask), load_held_out(study), journal)
+
+    def edit(self, name, change):
+        change(pd.read_csv(self.lists[name], dtype=str)).to_csv(self.lists[name], index=False)
+
+    def without(self, *names):
+        return self.study.changed(
+            site={s: own for s, own in self.study.site.items() if s not in names}
+        )
+
+
+@pytest.fixture
+def cases(tables):
+    return tables(LAYOUT)
+
+
+@pytest.fixture
+def hospitals(tmp_path, cases):
+    return Hospitals(tmp_path, cases)
+
+
+@pytest.fixture
+def private(tmp_path, cases):
+    return Hospitals(tmp_path, cases, epsilon=2.0, methods={"logistic": {"rounds": 8}})
+
+
+def test_stewards_train_the_simulations_model_and_each_keeps_a_copy(
+    hospitals, cases, run, predicted
+):
+    model, expected = hospitals.run().model, run(cases).model
+    assert_allclose(predicted(model, cases), predicted(expected, cases), atol=1e-6)
+    sites = pd.read_csv(cases).site
+    # North holds both classes, so its copy shifts its own cases. East holds one, so it may not.
+    north, east = (predicted(hospitals.folder / name, cases) for name in ("north", "east"))
+    own = predicted(model, hospitals.lists["north"], calibration=hospitals.lists["north"])
+    assert_allclose(north[sites == "north"], own)
+    assert_allclose(north[sites != "north"], predicted(model, cases)[sites != "north"])
+    assert_allclose(east, predicted(model, cases))
+    assert np.abs(north - east).max() > 0.01
+
+
+def test_a_recording_shows_noise_no_ids_and_no_sites_own_sums(tmp_path, tables):
+    layout = LAYOUT | {"east": (15, 5), "tiny": (1, 1)}
+    methods = {"logistic": {}, "dsae": {"rounds": 2, "outer_units": 8, "inner_units": 8}}
+    hospitals = Hospitals(tmp_path, cases := tables(layout), methods=methods)
+    hospitals.run()
+    everything = b"".join(request + reply for _, request, reply in hospitals.wire)
+    assert not any(name.encode() in everything for name in pd.read_csv(cases).id[::7])
+    assert str(tmp_path).encode() not in everything
+    summed = [each for each in hospitals.wire if each[2]]
+    sites = {name: hospitals.steward(name).site for name in layout}
+    for name in layout:
+        sent = b"".join(a.tobytes() for who, _, r in summed if who == name for a in unpack(r)[2:])
+        assert chisquare(np.bincount(np.frombuffer(sent, np.uint8))).pvalue > 1e-9
+
+    compared = 0
+    for start in range(0, 12 * len(layout), len(layout)):
+        replies, batch = summed[start : start + len(layout)], unpack(summed[start][1])
+        totals = unmask(
+            [(name, unpack(reply)) for name, _, reply in replies], len(batch["requests"])
+        )
+        for step in ("standardisation.class_sums", "logistic.gradient", "dsae.gradient"):
+            chosen = [at for at, request in enumerate(batch["requests"]) if request[0] == step]
+            if not chosen:
+                continue
+            seen = np.array([totals[at][1].ravel()[:20] for at in chosen])
+            seen = np.vstack([seen, (seen[:, None] - seen).reshape(-1, 20)])
+            for site in sites.values():
+                own = [site.shares(batch)[at][1].ravel()[:20] for at in chosen[:3]]
+                for values in filter(np.any, own):
+                    compared += 1
+                    assert not np.isclose(seen, values, rtol=1e-4, atol=0).all(1).any()
+    assert compared > 50
+
+
+def test_every_reply_is_in_the_audit_log_and_within_the_bytes_disclosed(hospitals):
+    hospitals.run()
+    replies = [reply for name, _, reply in hospitals.wire if name == "south" and reply]
+    lines = (hospitals.folder / "south/audit.jsonl").read_text().splitlines()
+    logged = [entry for entry in map(json.loads, lines) if "reply" in entry]
+    assert [entry["reply"] for entry in logged] == [sha256(reply).hexdigest() for reply in replies]
+    assert logged[2]["steps"] == {"standardisation.class_sums [[2, 30], [2, 30]]": 6}
+    told = float(hospitals.steward("south").disclosure().split("at most about ")[1].split()[0])
+    assert told / 5 < sum(map(len, replies)) / 1e6 < told
+
+
+@pytest.mark.parametrize("which", ["hospitals", "private"])
+def test_a_stopped_run_carries_on_from_its_last_round(request, tmp_path, which):
+    hospitals, journal = request.getfixturevalue(which), tmp_path / "journal"
+    with pytest.raises(Stopped):
+        hospitals.run(stop_at=4 * 7 + 2, journal=journal)
+    unfinished = hospitals.wire[-2:]
+    outcome = hospitals.run(journal=journal)
+    training = [each for each in hospitals.wire if b"gradient" in each[1]]
+    assert training[:2] == unfinished
+    if which == "private":
+        assert "spent an epsilon of 2." in hospitals.steward("east").disclosure()
+    else:
+        assert outcome.model.to_bytes() == hospitals.run().model.to_bytes()
+    with pytest.raises(FedlungError, match="of another study"):
+        hospitals.run(hospitals.study.changed(seed=1), journal=journal)
+
+
+def test_a_run_cannot_carry_on_with_other_cases(hospitals, tmp_path):
+    with pytest.raises(Stopped):
+        hospitals.run(stop_at=30, journal=tmp_path / "journal")
+    hospitals.edit("north", lambda table: table[6:])
+    with pytest.raises(FedlungError, match="cases have changed since this run began"):
+        hospitals.run(journal=tmp_path / "journal")
+
+
+def test_an_old_request_is_not_answered_twice(hospitals):
+    hospitals.run()
+    with pytest.raises(FedlungError, match="answered this before"):
+        hospitals.steward("east").reply(hospitals.wire[8][1])
+
+
+def test_the_ledger_remembers_across_runs_and_restarts(private):
+    private.run()
+    with pytest.raises(FedlungError, match=r"must set highest_epsilon = 2\.96"):
+        private.run()
+    assert not private.wire
+    private.setups = {name: {"policy": {"highest_epsilon": 2.96}} for name in LAYOUT}
+    private.run()
+    with pytest.raises(FedlungError, match="spent too much"):
+        private.run()
+
+
+def test_a_site_prices_requests_itself(private):
+    private.run()
+    greedy = unpack(private.wire[4][1]) | {"round": 99}
+    with pytest.raises(FedlungError, match="more than the study's epsilon of 2"):
+        private.steward("east").reply(pack(greedy))
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        ({"smallest_cell": 10}, "smallest cell is 5, not 10 or more"),
+        ({"methods": ["dsae"]}, "does not allow the method logistic"),
+        ({"highest_epsilon": 8}, "epsilon is none, and this site allows at most 8"),
+    ],
+)
+def test_a_sites_policy_refuses_a_study(hospitals, policy, message):
+    hospitals.setups["east"] = {"policy": policy}
+    with pytest.raises(FedlungError, match=message):
+        hospitals.steward("east")
+
+
+def test_an_unapproved_study_roster_key_or_step_is_refused(hospitals):
+    with pytest.raises(FedlungError, match="has not approved this study"):
+        hospitals.run(
+            hospitals.study.changed(extraction={"bin_width": 5}), approved=hospitals.study
+        )
+    hospitals.run()
+    batch, east = unpack(hospitals.wire[24][1]), hospitals.steward("east")
+    fewer = {name: key for name, key in batch["run"]["keys"].items() if name != "south"}
+    for change, message in (
+        ({"run": batch["run"] | {"keys": fewer}}, "roster has changed.*south"),
+        ({"requests": [["dsae.gradient", *batch["requests"][0][1:]]]}, "dsae is no part"),
+    ):
+        with pytest.raises(FedlungError, match=message):
+            east.reply(pack(batch | change))
+    with pytest.raises(FedlungError, match="nothing unmasked"):
+        east.reply(pack({key: batch[key] for key in ("scopes", "requests")}))
+    (hospitals.folder / "south/masking-key.jsonl").unlink()
+    with pytest.raises(FedlungError, match="south has another key"):
+        hospitals.run()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda table: table[1:],
+        lambda table: table.assign(label=["non-covid", *table.label[1:]]),
+        lambda table: table.assign(view0_f0=["1", *table.view0_f0[1:]]),
+        lambda table: table[1:].assign(view0_f0="1.5"),
+    ],
+)
+def test_a_run_that_differs_by_one_patient_is_refused_or_widened(hospitals, change):
+    hospitals.run()
+    hospitals.edit("north", change)
+    with pytest.raises(FedlungError, match=r"differs in 1 of its patients.*leave out 4 or so more"):
+        hospitals.run()
+    hospitals.setups["north"] = {"set_aside": True}
+    first, again = hospitals.run(), hospitals.run()
+    assert list(first.results.training.excluded.values()) in ([4], [5])
+    assert first.model.to_bytes() == again.model.to_bytes()
+
+
+def test_a_small_site_leaves_only_with_a_larger_one(hospitals):
+    hospitals.run()
+    with pytest.raises(FedlungError, match="only by tiny"):
+        hospitals.run(hospitals.without("tiny"))
+    assert hospitals.run(hospitals.without("tiny", "east")).results.training.sites == 2
+
+
+def test_no_failure_tells_the_server_a_path_or_an_id(hospitals, monkeypatch, capsys):
+    def fail(*_):
+        raise KeyError("/scans/patient-17")
+
+    monkeypatch.setattr(Site, "shares", fail)
+    with pytest.raises(FedlungError, match="sent nothing") as caught:
+        hospitals.run()
+    assert "patient-17" not in str(caught.value)
+    assert "patient-17" in capsys.readouterr().err
+
+
+def test_nothing_leaves_if_the_audit_log_cannot_be_written(hospitals):
+    hospitals.run()
+    steward, batch = hospitals.steward("east"), unpack(hospitals.wire[24][1])
+    steward.reply(pack(batch | {"round": 98}))
+    (log := hospitals.folder / "east/audit.jsonl").unlink()
+    log.mkdir()
+    with pytest.raises(FedlungError, match="cannot write its records"):
+        steward.reply(pack(batch | {"round": 99}))
+
+
+def test_a_site_whose_values_are_not_finite_says_so(hospitals):
+    hospitals.run()
+    batch = unpack(hospitals.wire[24][1])
+    batch["requests"][0][2][0] = np.full(31, np.nan)
+    with np.errstate(invalid="ignore"), pytest.raises(FedlungError, match="not finite"):
+        hospitals.steward("east").reply(pack(batch))
+
+
+def test_records_survive_a_write_cut_short_and_refuse_damage(tmp_path):
+    records = Records(tmp_path / "ledger.jsonl")
+    records.add(cost=1)
+    records.path.write_bytes(records.path.read_bytes() + b'{"format": 1, "co')
+    records.add(cost=2)
+    assert [entry["cost"] for entry in records.read()] == [1, 2]
+    assert records.path.stat().st_mode & 0o077 == 0
+    records.path.write_bytes(b"x" + records.path.read_bytes())
+    with pytest.raises(FedlungError, match="line 1 is damaged"):
+        records.read()
+
+
+def test_the_template_is_a_valid_site_file(tmp_path):
+    lines = [line.removeprefix("# ") for line in site_template('St "Mary"').splitlines()]
+    (path := tmp_path / "site.toml").write_text(
+        "\n".join(s for s in lines if s[:1] == "[" or " = " in s)
+    )
+    setup = SiteSetup.read(path)
+    assert (setup.name, setup.cases, setup.policy.highest_epsilon) == (
+        'St "Mary"',
+        tmp_path / "cases.csv",
+        3,
+    )

@@ -1,0 +1,215 @@
+import os
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from fedlung import FedlungError, Study
+from fedlung.client import sealing
+from fedlung.client.site import Site
+from fedlung.common import census
+from fedlung.common.cases import Cases
+from fedlung.common.methods import dsae, logistic
+from fedlung.common.packing import pack, unpack
+from fedlung.common.privacy.accounting import cost_of, epsilon_of
+from fedlung.common.privacy.noise import noised
+from fedlung.common.steps import MODULES, Step
+from fedlung.server.totals import unmask
+from fedlung.simulations.consortium import load
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import beta, kstest, norm
+
+WIDTH, CLASSES = 6, 3
+UNITS = [WIDTH, 8, 6, 4]
+DESIGN = {"units": UNITS, "dropout": 0.5, "reconstruction": 0.1}
+SAY = np.array([1.0, 0.5, 7.0])  # a say past 1 must not raise the bound
+NETWORK = dsae.initial_weights(dsae.layer_shapes(UNITS, CLASSES), 0)
+BOUNDED = {
+    census.class_counts: (),
+    logistic.case_gradients: (np.linspace(-1, 1, (WIDTH + 1) * CLASSES), [0], SAY, 2.0),
+    dsae.case_gradients: (NETWORK, [0], SAY, DESIGN),
+}
+NINE = {"a": (10, 60), **dict.fromkeys("bcdefghi", (9, 0))}
+LOGISTIC = ["logistic"]
+
+
+def cases_of(x, y, patients):
+    keys = np.arange(len(y), dtype=np.uint64) * np.uint64(99991)
+    return Cases(
+        "a", CLASSES, x, np.array(y, int), keys, np.array(patients, np.uint64), np.zeros(0)
+    )
+
+
+def test_every_bounded_step_is_tested_here():
+    modules = [import_module(name, "fedlung.common") for name in MODULES.values()]
+    steps = {s for module in modules for s in vars(module).values() if isinstance(s, Step)}
+    assert {each for each in steps if each.bounded} == set(BOUNDED)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("step", BOUNDED, ids=lambda step: step.name)
+@settings(max_examples=60)
+@given(
+    scans=st.lists(
+        st.tuples(
+            st.integers(0, CLASSES - 1),
+            st.lists(st.floats() | st.floats(-50, 50), min_size=WIDTH, max_size=WIDTH),
+        ),
+        min_size=1,
+        max_size=6,
+    ),
+    bound=st.sampled_from([0.01, 1.0, 30.0]),
+    others=st.integers(0, 8),
+)
+def test_no_patient_moves_a_sum_by_more_than_the_bound(step, scans, bound, others):
+    x = np.vstack([np.random.default_rng(0).normal(size=(others, WIDTH)), [s[1] for s in scans]])
+    y = [at % CLASSES for at in range(others)] + [scan[0] for scan in scans]
+    everyone = cases_of(x, y, [at // 2 for at in range(others)] + [99] * len(scans))
+    with_them, without = (
+        step.function(cases, *BOUNDED[step]).clipped(cases.patient, bound).total()
+        for cases in (everyone, everyone[np.arange(others)])
+    )
+    assert np.linalg.norm(with_them - without) <= bound
+
+
+def test_clipped_gradients_are_opacuss():
+    opacus = pytest.importorskip("opacus")
+    from fedlung.simulations.benchmarks.stock_flower import Network
+
+    torch.manual_seed(0)
+    x, y, network = 3 * torch.randn(9, WIDTH), torch.arange(9) % 3, Network(WIDTH, CLASSES)
+    network.supervisor[1].p = 0.0
+    weights = torch.cat([each.detach().ravel() for each in network.parameters()]).numpy()
+    with pytest.warns(UserWarning, match="backward hook"):
+        opacus.GradSampleModule(network)(x, y).backward()
+    each = torch.cat([each.grad_sample.flatten(1) for each in network.parameters()], 1)
+    bound = float(each.norm(dim=1).median())
+    expected = (each * (bound / each.norm(dim=1, keepdim=True)).clamp(max=1)).sum(0).numpy()
+    cases = cases_of(x.double().numpy(), y.numpy(), range(9))
+    design = {"units": [WIDTH, 256, 128, 16], "dropout": 0.0, "reconstruction": 0.75 / WIDTH}
+    ours = dsae.case_gradients.function(cases, weights, [0], np.ones(3), design)
+    assert np.linalg.norm(ours.clipped(cases.patient, bound).total() - expected) < 1e-3 * bound
+
+
+def test_noise_is_normal_and_leaves_no_low_bits_of_the_value():
+    noise = noised(np.full(200_001, 1e-7), 3.0, bytes(32))
+    assert kstest(noise, norm(0, 3).cdf).pvalue > 0.01
+    assert np.abs(np.corrcoef(noise[:8192] ** 2, noise[8192:16384] ** 2)[0, 1]) < 0.04
+    assert not (noise * 2**11 % 1).any()
+
+
+@pytest.mark.parametrize("epsilon", [0.1, 1.0, 8.0, 100.0])
+def test_cost_and_epsilon_are_inverse(epsilon):
+    assert epsilon_of(cost_of(epsilon, 1e-5), 1e-5) == pytest.approx(epsilon)
+
+
+@pytest.mark.parametrize("methods", [LOGISTIC, ["logistic", "dsae"]])
+def test_all_that_leaves_a_site_adds_up_to_epsilon(tables, run, monkeypatch, methods):
+    accountants = pytest.importorskip("opacus.accountants")
+    honest, asked = Site.reply, []
+
+    def recorded(site, request):
+        if site.name == "a":
+            asked.extend(unpack(request).get("requests", []))
+        return honest(site, request)
+
+    monkeypatch.setattr(Site, "reply", recorded)
+    cases, held = tables(NINE, {"x": (40, 40)}, signal=0.6, site_effect=0)
+    results = run(cases, validation=held, epsilon=3, methods=methods).results
+    costs, rounds = np.unique([release[1] for *_, release in asked], return_counts=True)
+    oracle = accountants.PRVAccountant()
+    oracle.history = [(cost**-0.5, 1.0, int(n)) for cost, n in zip(costs, rounds, strict=True)]
+    with np.errstate(divide="ignore"):
+        assert oracle.get_epsilon(1e-5, eps_error=0.005) == pytest.approx(3, abs=0.011)
+    assert results.privacy.epsilon == 3
+    assert results.winner.held_out.auc.value > 0.85
+    assert results.winner.cross_validation is None
+    assert sum(item.share for item in results.privacy.spending) == pytest.approx(1)
+
+
+def one_round(study, step, arguments, release, number=0, sites=None):
+    """The server's total for one request."""
+    sites = sites or load(study).sites
+    keys = {name: site.description.public_key for name, site in sites.items()}
+    width = len(sites["a"].cohort.features)
+    scaler = ["pooled", np.zeros(width), np.ones(width), np.zeros((2, width)), 0.0, 0.0]
+    scope = np.frombuffer(pack([["covid", "non-covid"], None, None, False, scaler]), np.uint8)
+    request = pack(
+        {
+            "run": {"id": "", "study": "", "keys": keys, "small": []},
+            "round": number,
+            "scopes": {"s": scope},
+            "requests": [[step, "s", arguments, {}, release]],
+        }
+    )
+    return unmask(((name, unpack(s.reply(request))) for name, s in sites.items()), 1)[0][0]
+
+
+@pytest.mark.parametrize("colluding", [0, 1, 8])
+def test_the_summed_noise_has_the_declared_variance(tables, colluding):
+    study = Study(cases=tables(NINE, features=5000), epsilon=1, colluding=colluding)
+    silent = [np.zeros(5001), [0], np.zeros(2), 1.0]
+    total = one_round(study, "logistic.case_gradients", silent, [2.0, 0.25])
+    assert total.var() == pytest.approx(2.0**2 / 0.25 * 9 / (9 - colluding), rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("step", "release"),
+    [
+        ("standardisation.class_sums", None),
+        ("standardisation.class_sums", [1, 1]),
+        ("census.class_counts", None),
+    ],
+)
+def test_a_private_site_sends_nothing_unbounded_or_unnoised(tables, step, release):
+    with pytest.raises(FedlungError, match="privacy terms"):
+        one_round(Study(cases=tables(NINE), epsilon=1), step, [], release)
+
+
+def test_deployed_noise_does_not_follow_from_the_seed(tables):
+    study = Study(cases=tables(NINE), epsilon=1)
+    cohort, secret = load(study).sites["a"].cohort, os.urandom(32)
+    seals = [sealing.Seal("a", study, secret) for _ in range(2)] + [None, None]
+    deployed, again, simulated, repeated = (
+        one_round(
+            study,
+            "census.class_counts",
+            [],
+            [1, 0.001],
+            sites={"a": Site("a", cohort, study, seal=seal)},
+        ).tolist()
+        for seal in seals
+    )
+    assert deployed != again
+    assert simulated == repeated
+
+
+@pytest.mark.parametrize("noise", [True, False])
+def test_an_audit_with_canaries(tmp_path, run, monkeypatch, noise):
+    """Each canary has a feature to itself and is in the study by a coin's toss. The attacker reads
+    that feature's weight, and its true and false alarms bound epsilon from below."""
+    if not noise:
+        monkeypatch.setattr(sealing, "noised", lambda values, *_: values)
+    canaries, random = 600, np.random.default_rng(0)
+    present = random.random(canaries) < 0.5
+    names = [f"f{at:03}" for at in range(canaries)]
+    table = pd.DataFrame(
+        np.vstack([99 * np.eye(canaries)[present], np.zeros((300, canaries))]), columns=names
+    )
+    table["label"] = ["b"] * present.sum() + ["a"] * 300
+    table.to_csv(cases := tmp_path / "cases.csv")
+    reference = pd.DataFrame(np.tile([[1], [-1]], (10, canaries)), columns=names)
+    reference.to_csv(public := tmp_path / "public.csv")
+    methods = {"logistic": {"clip": 0.01}}  # every canary fills the bound, in every round
+    model = run(cases, split=3, epsilon=2, reference=public, methods=methods).model
+    weights = model.fitted.weights["weights"][:-1, 0]
+
+    def lower_bound(threshold):
+        hits, alarms = (weights[present] > threshold).sum(), (weights[~present] > threshold).sum()
+        true = beta.ppf(0.01, hits, present.sum() - hits + 1)
+        return np.log((true - 1e-5) / beta.ppf(0.99, alarms + 1, (~present).sum() - alarms))
+
+    found = max(map(lower_bound, np.quantile(weights, [0.3, 0.45, 0.55, 0.7, 0.9])))
+    assert found < 2 if noise else found > 4

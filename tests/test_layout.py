@@ -1,0 +1,30 @@
+import ast
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["common", "client", "server", "simulations", "cli"]
+
+
+def test_imports_point_one_way():
+    upward, seen = [], set()
+    for rank, layer in enumerate(LAYERS):
+        for path in (ROOT / layer).rglob("*.py"):
+            depth = len(path.relative_to(ROOT).parts)
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.ImportFrom) and node.level == depth and node.module:
+                    seen.add(target := node.module.split(".")[0])
+                    if target in LAYERS[rank + 1 :]:
+                        upward.append(f"{path.relative_to(ROOT)} imports {node.module}")
+    assert seen >= set(LAYERS[:3])
+    assert not upward
+
+
+def test_every_folder_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {
+        ".".join(("fedlung", *path.parent.relative_to(ROOT).parts))
+        for layer in LAYERS
+        for path in (ROOT / layer).rglob("*.py")
+    }
+    assert set(listed) == found | {"fedlung"}
