@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .simulations.flower_command import flwr_run
     from .simulations.simulate import simulate
     from .simulations.starter import init
+    from .simulations.privacy_curve import tradeoff
 
 __version__ = "0.1.0"
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "site_approve",
     "site_check",
     "site_start",
+    "tradeoff",
 ]
 
 # Imported on first use, so that no command waits for libraries that it does not need.
@@ -60,6 +62,7 @@ _HOMES = {
     "site_approve": ".client.deployment.kit",
     "site_check": ".client.deployment.check",
     "site_start": ".client.deployment.worker",
+    "tradeoff": ".simulations.privacy_curve",
 }
 
 

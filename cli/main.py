@@ -13,7 +13,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they would print variables, which can hold patients' data
 )
-for command in (studies.demo, studies.init, studies.simulate):
+for command in (studies.demo, studies.init, studies.simulate, studies.tradeoff):
     app.command()(command)
 for command in (scans.segment, scans.extract, scans.predict):
     app.command()(command)

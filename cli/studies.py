@@ -11,6 +11,23 @@ if TYPE_CHECKING:
     from ..server.run_folder import Run
 
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the report and the model.")]
+Source = Annotated[Path, Argument(metavar="STUDY.toml|CASES.csv")]
+Id = Annotated[str | None, Option(metavar="COLUMN", help="The column of case ids.")]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="The column of labels.")]
+Sites = Annotated[
+    str | None,
+    Option(
+        metavar="N|COLUMN|paper",
+        help="N even sites, the column that names them, or nine like the DSAE paper's.",
+    ),
+]
+Methods = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Such as logistic or dsae; repeat for several.")
+]
+Ignore = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Not a feature; repeat for several.")
+]
+Seed = Annotated[int | None, Option(help="Reproduces a run.  [default: 0]")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run in that folder.")]
 
 
@@ -40,26 +57,16 @@ def init(
 
 
 def simulate(
-    study: Annotated[Path, Argument(metavar="STUDY.toml|CASES.csv")],
+    study: Source,
     out: Out,
-    id: Annotated[str | None, Option(metavar="COLUMN", help="The column of case ids.")] = None,
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The column of labels.")] = None,
-    sites: Annotated[
-        str | None,
-        Option(
-            metavar="N|COLUMN|paper",
-            help="N even sites, the column that names them, or nine like the DSAE paper's.",
-        ),
-    ] = None,
+    id: Id = None,
+    label: Label = None,
+    sites: Sites = None,
     validation: Annotated[
         Path | None, Option(metavar="CASES.csv", help="The held-out cohort.")
     ] = None,
-    method: Annotated[
-        list[str] | None, Option(metavar="NAME", help="logistic or dsae; repeat for several.")
-    ] = None,
-    ignore: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Not a feature; repeat for several.")
-    ] = None,
+    method: Methods = None,
+    ignore: Ignore = None,
     epsilon: Annotated[
         str | None, Option(metavar="E|none", help="Make the whole run differentially private.")
     ] = None,
@@ -67,9 +74,13 @@ def simulate(
         bool, Option("--secure-aggregation", help="Mask the sums, as a deployment does.")
     ] = False,
     folds: Annotated[int | None, Option(help="Of cross-validation.  [default: 5]")] = None,
-    seed: Annotated[int | None, Option(help="Reproduces a run.  [default: 0]")] = None,
+    seed: Seed = None,
     engine: Annotated[
-        str, Option(metavar="local|ray|deployment", help="One process, Flower's simulation engine, or a real deployment on loopback.")
+        str,
+        Option(
+            metavar="local|ray|deployment",
+            help="One process, Flower's simulation engine, or a real deployment on loopback.",
+        ),
     ] = "local",
     overwrite: Overwrite = False,
 ) -> None:
@@ -93,6 +104,44 @@ def simulate(
         overwrite=overwrite,
     )
     summarise(run)
+
+
+def tradeoff(
+    study: Source,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the table and the figure.")],
+    epsilon: Annotated[
+        list[float] | None,
+        Option(metavar="E", help="Repeat for several.  [default: 0.5, 1, 2, 3, 5, 8]"),
+    ] = None,
+    id: Id = None,
+    label: Label = None,
+    sites: Sites = None,
+    method: Annotated[str | None, Option(metavar="NAME", help="[default: logistic]")] = None,
+    ignore: Ignore = None,
+    repeats: Annotated[int, Option(min=1, help="Of the folds, each with new noise.")] = 2,
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw score against epsilon, to choose one before deploying."""
+    from .. import tradeoff
+
+    points = tradeoff(
+        study,
+        out,
+        epsilon=epsilon or (),
+        id=id,
+        label=label,
+        sites=sites,
+        method=method,
+        ignore=ignore or (),
+        repeats=repeats,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    for point in points:
+        within = f", within hospitals {point.within}" if point.within else ""
+        echo(f"Epsilon {point.epsilon}: AUC {point.auc}{within}")
+    echo(f"Figure: {out / 'tradeoff.svg'}")
 
 
 def summarise(run: Run) -> None:

@@ -1,5 +1,6 @@
 """A run's folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -24,9 +25,9 @@ class Run:
         return self.folder / REPORT
 
 
-def refuse_taken(folder: Path, overwrite: bool) -> None:
+def refuse_taken(folder: Path, overwrite: bool, files: Sequence[str] = FILES) -> None:
     """Fail before any work is done, if the results could not be saved or would replace others."""
-    if not overwrite and (taken := [name for name in FILES if (folder / name).exists()]):
+    if not overwrite and (taken := [name for name in files if (folder / name).exists()]):
         raise FedlungError(
             f"{folder} already holds {', '.join(taken)}. "
             "Choose another folder, or replace them with --overwrite."

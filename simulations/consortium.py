@@ -42,8 +42,12 @@ def load(study: Study) -> Consortium:
     held_out = HeldOut(study, *apart, public=load_public(study))
     if study.private:
         _refuse_overlap(study, list(_sites(cohorts, study).values()), held_out)
-        if not held_out.public:
-            cohorts, held_out.public = set_aside(cohorts, study.seed)
+    return gather(study, cohorts, held_out)
+
+
+def gather(study: Study, cohorts: list[Cohort], held_out: HeldOut) -> Consortium:
+    if study.private and not held_out.public:
+        cohorts, held_out.public = set_aside(cohorts, study.seed)
     return Consortium(_sites(cohorts, study), held_out)
 
 
@@ -83,18 +87,23 @@ def set_aside(cohorts: list[Cohort], seed: int) -> tuple[list[Cohort], Cohort]:
         )
     luck = draw(keys_of(patient.encode() for patient, _ in patients), seed, 2)
     chosen = {patients[at] for at in np.argsort(luck, kind="stable")[:REFERENCE_PATIENTS]}
+    return take_out(cohorts, chosen)
 
-    def part(cohort: Cohort, public: bool) -> Cohort:
+
+def take_out(cohorts: list[Cohort], chosen: set[tuple[str, str]]) -> tuple[list[Cohort], Cohort]:
+    """The lists without the chosen (patient, site) pairs, and one list of those."""
+
+    def part(cohort: Cohort, taken: bool) -> Cohort:
         among = [(case.patient, case.site) in chosen for case in cohort.cases]
-        return cohort[np.flatnonzero(np.equal(among, public)).tolist()]
+        return cohort[np.flatnonzero(np.equal(among, taken)).tolist()]
 
-    taken = [part(cohort, True).in_order(cohorts[0].features) for cohort in cohorts]
-    public = replace(
-        taken[0],
-        cases=[case for each in taken for case in each.cases],
-        x=np.vstack([each.x for each in taken]),
-    )
-    return [part(cohort, False) for cohort in cohorts], public
+    return [part(each, False) for each in cohorts], merged([part(each, True) for each in cohorts])
+
+
+def merged(cohorts: list[Cohort]) -> Cohort:
+    cases = [case for cohort in cohorts for case in cohort.cases]
+    x = np.vstack([cohort.in_order(cohorts[0].features).x for cohort in cohorts])
+    return replace(cohorts[0], cases=cases, x=x)
 
 
 def _refuse_overlap(study: Study, sites: list[Site], held_out: HeldOut) -> None:

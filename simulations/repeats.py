@@ -1,37 +1,61 @@
-"""Running a study again and again on one cohort, each time with a part of it held out."""
+"""Running a study again and again on its training cases, each time with a part held out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import t as student
 
 from ..client.caselist.reading import Cohort
+from ..client.cohort import measure_all
 from ..common.cases import draw, keys_of
 from ..common.labels import label_key
-from ..common.progress import silence
 from ..common.study import Study
 from ..server.conduct import Outcome, conduct
 from ..server.dispatch import Dispatcher
-from .consortium import Consortium
+from ..server.held_out import HeldOut
+from ..server.results import Estimate
+from .consortium import gather, take_out, training_lists
 from .engines import local_grid
 
 
-def outer_folds(cohort: Cohort, folds: int, seed: int) -> Iterator[tuple[Cohort, Cohort]]:
-    """Training and test cases. Patients are dealt evenly by class and site."""
-    cohort = cohort.included()
-    owners = [(case.site, case.patient) for case in cohort.cases]
-    labels = {owner: label_key(case.label) for owner, case in zip(owners, cohort.cases, strict=True)}
-    luck = dict(zip(labels, draw(keys_of(repr(owner).encode() for owner in labels), seed, 3), strict=True))
-    order = sorted(labels, key=lambda owner: (labels[owner], owner[0], luck[owner]))
-    position = {owner: at for at, owner in enumerate(order)}
-    fold = np.array([(position[owner] + seed) % folds for owner in owners])
-    for each in range(folds):
-        training, test = (cohort[np.flatnonzero(side).tolist()] for side in (fold != each, fold == each))
-        # Whoever is in both lists was found when they were read; these are apart by construction.
-        yield training, replace(test, anonymous=True)
+class Split(NamedTuple):
+    training: list[Cohort]
+    test: Cohort
+    public: Cohort | None = None
 
 
-def outcome_of(study: Study, consortium: Consortium) -> Outcome:
-    """The study as `simulate` runs it, with no progress bar and no files."""
-    with silence(), local_grid(study, consortium) as grid:
+def training_cases(study: Study) -> list[Cohort]:
+    cohorts = [cohort.included() for cohort in measure_all(training_lists(study))]
+    trains = [[study.role_of(case.site) == "trains" for case in each.cases] for each in cohorts]
+    return [each[np.flatnonzero(rows).tolist()] for each, rows in zip(cohorts, trains, strict=True)]
+
+
+def outer_folds(cohorts: list[Cohort], folds: int, seed: int) -> Iterator[Split]:
+    """Patients are dealt evenly by class and site."""
+    labels = {(c.patient, c.site): label_key(c.label) for each in cohorts for c in each.cases}
+    luck = draw(keys_of(repr(owner).encode() for owner in labels), seed, 3)
+    shuffled = map(list(labels).__getitem__, np.argsort(luck))
+    order = sorted(shuffled, key=lambda owner: (labels[owner], owner[1]))
+    for fold in range(folds):
+        yield Split(*take_out(cohorts, set(order[fold::folds])))
+
+
+def outcome_of(study: Study, split: Split) -> Outcome:
+    """The study as `simulate` runs it, without files. The test cases are scored as new sites."""
+    test = replace(split.test, anonymous=True)  # apart by construction
+    sites = {name: own for name, own in study.site.items() if own.role == "trains"}
+    study = study.changed(site=sites, smallest_cell=1)  # a fold's counts are shown to nobody
+    consortium = gather(study, split.training, HeldOut(study, test, public=split.public))
+    with local_grid(study, consortium) as grid:
         return conduct(study, Dispatcher(grid, len(consortium.sites)), consortium.held_out)
+
+
+def mean_of(scores: Sequence[float], folds: int = 0) -> Estimate:
+    """With a 95% interval. Scores from repeated `folds` share their training cases, for which
+    Nadeau and Bengio's correction widens it."""
+    overlap = 1 / (folds - 1) if folds else 0.0
+    error = np.std(scores, ddof=1) * (1 / len(scores) + overlap) ** 0.5
+    mean, reach = float(np.mean(scores)), float(student.ppf(0.975, len(scores) - 1) * error)
+    return Estimate(value=mean, low=mean - reach, high=mean + reach)

@@ -37,19 +37,9 @@ def simulate(
     """
     if engine not in ENGINES:
         raise FedlungError(unknown_name("engine", engine, list(ENGINES)))
-    given = study if isinstance(study, Study) else study_at(Path(study))
-    ignored = [*given.columns.ignore, *_several(ignore)]
-    columns = dict(given.columns) | _stated(id=id, label=label, ignore=ignored)
-    changes = _stated(validation=validation, folds=folds, seed=seed)
-    changes |= _stated(epsilon=epsilon, secure_aggregation=secure_aggregation)
-    if sites == "paper" or str(sites).lstrip("-").isdecimal():
-        changes["split"] = sites
-    elif sites is not None:
-        changes["split"], columns["site"] = None, sites
-    if names := [name.casefold() for name in _several(method)]:
-        changes["methods"] = {name: given.methods.get(name, {}) for name in names}
-    study = given.changed(columns=columns, **changes)
-
+    keys = {"validation": validation, "folds": folds, "seed": seed, "epsilon": epsilon}
+    keys["secure_aggregation"] = secure_aggregation
+    study = study_from(study, id=id, label=label, sites=sites, method=method, ignore=ignore, **keys)
     study.candidates()  # a method that cannot run is refused before any scan is read
     refuse_taken(Path(out), overwrite)
     consortium = load(study)
@@ -57,6 +47,30 @@ def simulate(
     ENGINES[engine](job, consortium)
     assert job.run
     return job.run
+
+
+def study_from(
+    source: Study | Path | str,
+    *,
+    id: str | None,
+    label: str | None,
+    sites: int | str | None,
+    method: str | Sequence[str],
+    ignore: str | Sequence[str],
+    **keys: Any,
+) -> Study:
+    """The study, with whatever options were given in place of what it says."""
+    given = source if isinstance(source, Study) else study_at(Path(source))
+    ignored = [*given.columns.ignore, *_several(ignore)]
+    columns = dict(given.columns) | _stated(id=id, label=label, ignore=ignored)
+    changes = _stated(**keys)
+    if sites == "paper" or str(sites).lstrip("-").isdecimal():
+        changes["split"] = sites
+    elif sites is not None:
+        changes["split"], columns["site"] = None, sites
+    if names := [name.casefold() for name in _several(method)]:
+        changes["methods"] = {name: given.methods.get(name, {}) for name in names}
+    return given.changed(columns=columns, **changes)
 
 
 def study_at(path: Path) -> Study:

@@ -1,0 +1,125 @@
+"""Score against epsilon, so that a consortium can choose before it deploys."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..common.errors import FedlungError
+from ..common.files import write_atomically
+from ..common.progress import progress
+from ..common.study import Study
+from ..common.tables import write_table
+from ..server.held_out import load_public
+from ..server.report.figures import COLOURS, as_svg
+from ..server.results import Estimate, Scores
+from ..server.run_folder import refuse_taken
+from .repeats import mean_of, outcome_of, outer_folds, training_cases
+from .simulate import study_from
+
+EPSILONS = 0.5, 1.0, 2.0, 3.0, 5.0, 8.0
+TABLE, FIGURE = FILES = "tradeoff.csv", "tradeoff.svg"
+PARTS = "", "_low", "_high"
+
+
+class Point(NamedTuple):
+    epsilon: float | str  # or "none"
+    auc: Estimate
+    within: Estimate | None  # the within-hospital AUC, if any hospital holds two classes
+
+
+def tradeoff(
+    study: Study | Path | str,
+    out: Path | str,
+    *,
+    epsilon: Sequence[float] = (),
+    id: str | None = None,
+    label: str | None = None,
+    sites: int | str | None = None,
+    method: str | None = None,
+    ignore: str | Sequence[str] = (),
+    repeats: int = 2,
+    seed: int | None = None,
+    overwrite: bool = False,
+) -> list[Point]:
+    """Cross-validate one method at each epsilon and without privacy; write a table and a figure.
+
+    The held-out cohort is never read, so the choice of epsilon cannot be tuned to it. The curve
+    itself is not private: draw it from public or synthetic cases like the real ones.
+    """
+    given = study_from(
+        study, id=id, label=label, sites=sites, method=method or (), ignore=ignore, seed=seed
+    )
+    if repeats < 1:
+        raise FedlungError(f"Ask for at least one repeat, not {repeats}.")
+    studies = _at_each_epsilon(given, sorted(set(epsilon or EPSILONS)))
+    refuse_taken(Path(out), overwrite, FILES)
+    cohorts, public = training_cases(given), load_public(studies[0])
+    scores: list[list[Scores]] = [[] for _ in studies]
+    with progress("Studies", len(studies) * repeats * given.folds) as advance:
+        for repeat in range(repeats):
+            for fold, split in enumerate(outer_folds(cohorts, given.folds, given.seed + repeat)):
+                luck = given.seed + repeat * given.folds + fold
+                for each, found in zip(studies, scores, strict=True):
+                    outcome = outcome_of(each.changed(seed=luck), split._replace(public=public))
+                    found += filter(None, [outcome.results.winner.held_out])
+                    advance()
+    points = [_point(*pair) for pair in zip(studies, scores, strict=True)]
+    header = [
+        "epsilon",
+        *(name + part for name in ("auc", "within_hospital_auc") for part in PARTS),
+    ]
+    rows = [[p.epsilon, *_cells(p.auc), *_cells(p.within)] for p in points]
+    write_table(Path(out, TABLE), header, rows)
+    write_atomically(Path(out, FIGURE), as_svg(lambda f: _draw(f, points, given), (5.6, 3.8)))
+    return points
+
+
+def _at_each_epsilon(study: Study, epsilons: list[float]) -> list[Study]:
+    """Then the same method without privacy, at its default settings."""
+    name = min(study.chosen_methods, key=lambda name: name != "logistic")
+    sites = {site: own for site, own in study.site.items() if own.role == "trains"}
+    exact = study.changed(site=sites, methods=[name], epsilon="none")
+    stated = {name: study.methods.get(name, {}) if study.private else {}}
+    studies = [exact.changed(epsilon=epsilon, methods=stated) for epsilon in epsilons]
+    studies[0].candidates()
+    return [*studies, exact]
+
+
+def _point(study: Study, scores: list[Scores]) -> Point:
+    def mean(estimates: list[Estimate | None]) -> Estimate | None:
+        values = [each.value for each in estimates if each]
+        if len(values) < 2:
+            return None
+        found = mean_of(values, study.folds)
+        return Estimate(value=found.value, low=max(0, found.low), high=min(1, found.high))
+
+    if not (auc := mean([each.auc for each in scores])):
+        raise FedlungError(f"{study.name}: a class has too few patients to be in two folds.")
+    return Point(study.epsilon or "none", auc, mean([each.within_hospital_auc for each in scores]))
+
+
+def _cells(estimate: Estimate | None) -> list[float]:
+    return [estimate.value, estimate.low, estimate.high] if estimate else [np.nan] * len(PARTS)
+
+
+def _draw(figure: Figure, points: list[Point], study: Study) -> None:
+    figure.set_layout_engine("constrained")
+    axes = figure.add_subplot()
+    epsilons = [float(point.epsilon) for point in points[:-1]]
+    places = np.array([*epsilons, 2.5 * epsilons[-1]])
+    curves = {"All pairs": [p.auc for p in points], "Within hospitals": [p.within for p in points]}
+    for at, (name, estimates) in enumerate(curves.items()):
+        if any(estimates):
+            value, low, high = np.array(list(map(_cells, estimates))).T
+            x, colour = places * 1.04**at, COLOURS[at]
+            axes.errorbar(x, value, (value - low, high - value), fmt="o", color=colour, label=name)
+            axes.plot(x[:-1], value[:-1], color=colour)
+    axes.axhline(0.5, color="#bbbbbb", linewidth=0.8)
+    axes.set(xscale="log", xlabel=f"ε, at δ = {study.delta:g}", ylabel="AUC, with its 95% interval")
+    axes.set_xticks(places, [*(f"{each:g}" for each in epsilons), "not private"])
+    axes.minorticks_off()
+    axes.set_title("Synthetic data" if study.synthetic else "")
+    axes.legend(frameon=False)

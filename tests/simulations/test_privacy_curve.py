@@ -1,0 +1,46 @@
+import pandas as pd
+import pytest
+from fedlung import FedlungError, Study, tradeoff
+from fedlung.simulations.repeats import mean_of, outer_folds, training_cases
+from scipy.stats import ttest_1samp
+
+SITES = {"a": (30, 40), "b": (30, 20), "c": (15, 15)}
+
+
+def test_the_score_rises_with_epsilon_to_that_without_privacy(tables, tmp_path):
+    cases = tables(SITES, signal=0.4, site_effect=0)
+    study = Study(cases=cases, folds=3, validation=tmp_path / "never read.csv")
+    tight, loose, exact = tradeoff(study, tmp_path / "out", epsilon=[50, 0.02])
+    assert tight.auc.value < 0.75 < 0.9 < loose.auc.value
+    assert loose.auc.value == pytest.approx(exact.auc.value, abs=0.06)
+    table = pd.read_csv(tmp_path / "out" / "tradeoff.csv")
+    assert table.epsilon.tolist() == ["0.02", "50.0", "none"]
+    assert table.within_hospital_auc[2] == pytest.approx(exact.within.value)
+    assert "<svg" in (tmp_path / "out" / "tradeoff.svg").read_text()
+    with pytest.raises(FedlungError, match="already holds"):
+        tradeoff(study, tmp_path / "out")
+
+
+def test_an_impossible_epsilon_is_refused_before_any_case_is_read(tmp_path):
+    with pytest.raises(FedlungError, match="epsilon"):
+        tradeoff(tmp_path / "absent.csv", tmp_path / "out", epsilon=[-1])
+
+
+def test_outer_folds_test_each_patient_once_and_keep_their_scans_together(tables):
+    table = pd.read_csv(cases := tables(SITES))
+    table["patient"] = table.site + table.label + (table.index // 2).astype(str)
+    table.to_csv(cases, index=False)
+    tested = []
+    for split in outer_folds(training_cases(Study(cases=cases)), 4, seed=1):
+        trained = {case.patient for case in split.training[0].cases}
+        assert trained.isdisjoint(case.patient for case in split.test.cases)
+        assert len(split.training[0].cases) + len(split.test.cases) == len(table)
+        tested += [case.id for case in split.test.cases]
+    assert sorted(tested) == sorted(table.id)
+
+
+def test_the_interval_is_students_and_wider_for_shared_folds():
+    scores = [0.7, 0.8, 0.75, 0.9, 0.6]
+    plain, shared = mean_of(scores), mean_of(scores, folds=5)
+    assert (plain.low, plain.high) == pytest.approx(ttest_1samp(scores, 0).confidence_interval())
+    assert shared.high - shared.low == pytest.approx(1.5 * (plain.high - plain.low))
