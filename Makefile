@@ -1,0 +1,31 @@
+# Each target sets up .venv first, if it has to.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check install
+
+.PHONY: install demo test lint
+
+install: $(BIN)/fedlung
+
+demo: $(BIN)/fedlung
+	$(BIN)/fedlung demo --overwrite
+
+test: .venv/tested-with
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/tested-with
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+
+$(BIN)/fedlung: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(PIP) torch==2.13.0
+	$(PIP) --editable .
+	touch $@
+
+# pyradiomics is the engine's oracle. Its source package builds only against an installed NumPy.
+.venv/tested-with: $(BIN)/fedlung
+	$(PIP) --editable '.[test]' setuptools versioneer wheel
+	$(PIP) --no-build-isolation pyradiomics==3.0.1 || echo "No pyradiomics: its tests are skipped."
+	touch $@
