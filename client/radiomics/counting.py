@@ -114,8 +114,9 @@ def _count_steps(
             for k in range(length):
                 before = levels[unsigned(behind + k)]
                 equal = before == levels[unsigned(start + k)]
-                reached = np.uint16(places[unsigned(read + k)] + 1)
-                places[unsigned(write + k)] = reached if equal else np.uint16(0)
+                # A product: with a condition, the load moves into a branch and AVX2 stays scalar.
+                reached = np.uint16(np.uint16(places[unsigned(read + k)] + 1) * np.uint16(equal))
+                places[unsigned(write + k)] = reached
                 keys[d, k] = np.uint16(own + reached) if equal else np.uint16(other + before)
         while row <= last:
             for i in range(stretches[row, 0], stretches[row, 1]):
