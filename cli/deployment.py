@@ -1,5 +1,7 @@
 """Commands that run a study across real hospitals."""
 
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +48,7 @@ def server_start(
     """Let the hospitals connect, until stopped."""
     from .. import server_start
 
+    _end_cleanly_when_told()
     server_start(folder, listen=listen)
 
 
@@ -88,6 +91,7 @@ def site_start(kit: Kit) -> None:
     """Serve the approved study, until stopped."""
     from .. import site_start
 
+    _end_cleanly_when_told()
     site_start(kit)
 
 
@@ -99,3 +103,8 @@ def flwr_run(context: Context) -> None:
     from .. import flwr_run
 
     flwr_run(context.args)
+
+
+def _end_cleanly_when_told() -> None:
+    """A service manager's stop is no failure, and a site should say that it has left."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -4,8 +4,9 @@ import os
 import socket
 import subprocess
 import sys
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from threading import Thread
 from typing import Self
 
@@ -30,24 +31,19 @@ class Parties:
         self._logs = logs
         self._running: dict[str, tuple[subprocess.Popen[bytes], Path]] = {}
 
-    def start(self, name: str, function: str, folder: Path, **options: str) -> None:
-        """Call the function of that name in `fedlung`."""
+    def start(self, name: str, function: Callable[..., None], folder: Path, **options: str) -> None:
+        called = f"{function.__module__}:{function.__name__}"
         log = self._logs / f"{len(list(self._logs.glob('*.log')))}.log"
         pairs = [f"{key}={value}" for key, value in options.items()]
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, function, folder, *pairs],
+                [sys.executable, "-P", "-m", __name__, called, folder, *pairs],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 env=self._environment,
             )
         self._running[name] = process, log
-
-    def kill(self, name: str) -> None:
-        process, _ = self._running.pop(name)
-        process.kill()
-        process.communicate()
 
     def require_running(self) -> None:
         for name, (process, log) in self._running.items():
@@ -59,8 +55,9 @@ class Parties:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for name in list(self._running):
-            self.kill(name)
+        for process, _log in self._running.values():
+            process.kill()
+            process.communicate()
 
 
 def _end_with_parent() -> None:
@@ -72,8 +69,6 @@ if __name__ == "__main__":
     Thread(target=_end_with_parent, daemon=True).start()
     _, called, place, *given = sys.argv
     try:
-        getattr(import_module("fedlung"), called)(
-            place, **dict(pair.split("=", 1) for pair in given)
-        )
+        resolve_name(called)(place, **dict(pair.split("=", 1) for pair in given))
     except FedlungError as error:
         sys.exit(str(error))

@@ -1,5 +1,6 @@
 """`--engine deployment`: every step of a real deployment, on this machine."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,6 +8,7 @@ from tempfile import TemporaryDirectory
 import tomli_w
 
 from ..client.deployment.kit import site_approve
+from ..client.deployment.worker import site_start
 from ..common.deployment.kit import SETUP
 from ..common.files import write_atomically
 from ..common.study import Study
@@ -14,6 +16,7 @@ from ..server.app import Job
 from ..server.deployment.folder import ServerFolder
 from ..server.deployment.provision import Provisioned, provision
 from ..server.deployment.run import DEADLINE_SECONDS, run_job
+from ..server.deployment.serve import server_start
 from .parties import Parties, free_address
 from .site_lists import write_site_lists
 
@@ -44,7 +47,12 @@ def stage(study: Study, folder: Path, address: str) -> tuple[Study, Provisioned]
     return study, made
 
 
-def start_all(parties: Parties, made: Provisioned, **server_options: str) -> None:
-    parties.start(SERVER, "server_start", made.folder, **server_options)
+def start_all(
+    parties: Parties,
+    made: Provisioned,
+    site: Callable[..., None] = site_start,
+    **server_options: str,
+) -> None:
+    parties.start(SERVER, server_start, made.folder, **server_options)
     for name, kit in made.kits.items():
-        parties.start(name, "site_start", kit)
+        parties.start(name, site, kit)

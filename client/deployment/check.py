@@ -64,9 +64,10 @@ def site_check(kit: Path | str) -> Checkup:
     if earlier and not approved:
         changes = ndiff(earlier.as_toml().splitlines(), opened.study.as_toml().splitlines())
         lines += ["Since the approved study:", *(f"  {c}" for c in changes if c[0] in "+-")]
-    lines.append(
-        f"It is approved. Serve it with: fedlung site start {kit}"
-        if approved
-        else f"If the coordinator gave you that hash: fedlung site approve {kit} {opened.hash}"
-    )
+    if problems:
+        lines.append("Put right what failed, then check again.")
+    elif approved:
+        lines.append(f"It is approved. Serve it with: fedlung site start {kit}")
+    else:
+        lines.append(f"To approve it, with the coordinator's hash: fedlung site approve {kit} HASH")
     return Checkup(opened.hash, approved, problems, "\n".join(lines))

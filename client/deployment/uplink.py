@@ -51,6 +51,7 @@ class Uplink:
         read_certificate(kit.authority)
         self._kit, self._key = kit, kit.key
         self._session = requests.Session()
+        self._session.auth = lambda request: request  # or a password in ~/.netrc would be sent
         self._node: FleetNode | None = None
         self._joining = Lock()
 

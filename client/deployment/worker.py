@@ -22,6 +22,7 @@ from .uplink import Refused, Unreachable, Uplink
 
 BEAT_SECONDS = 3
 RETRY_SECONDS = 1
+FAREWELL_SECONDS = 5
 POLL_SECONDS = 0.2  # only a stock SuperLink answers sooner with no mail
 
 
@@ -30,7 +31,8 @@ def site_start(kit: Path | str, *, stop: Event | None = None) -> None:
     opened = Kit(kit)
     with only_one(opened.state / "site.lock", "fedlung site start"):
         steward = opened.approved_steward()
-        worker = Worker(Uplink(opened, Greeting(study=opened.study.digest, phase="extracting")))
+        greeting = Greeting(study=opened.study.digest, phase="extracting")
+        worker = Worker(Uplink(opened, greeting), stop or Event())
         with worker.connected():
             try:
                 steward.prepare()
@@ -40,38 +42,39 @@ def site_start(kit: Path | str, *, stop: Event | None = None) -> None:
             console.print(f"{opened.ticket.name} is ready for the study {opened.hash}.")
             keep_freed_memory()
             with threadpool_limits(1, "blas"):  # its idle threads spin, and starve torch's
-                worker.serve(client_app(lambda _: {opened.ticket.name: steward}), stop or Event())
+                worker.serve(client_app(lambda _: {opened.ticket.name: steward}))
 
 
 class Worker:
-    def __init__(self, uplink: Uplink) -> None:
-        self._uplink = uplink
+    def __init__(self, uplink: Uplink, stop: Event) -> None:
+        self._uplink, self._stop = uplink, stop
         self._news = ""
 
     @contextmanager
     def connected(self) -> Iterator[None]:
         """A refusal at the start is an error. Later ones are waited out, as outages are."""
         self._attempt(self._beat, Unreachable)
-        done = Event()
 
         def keep_beating() -> None:
-            while not done.wait(BEAT_SECONDS):
+            while not self._stop.wait(BEAT_SECONDS):
                 self._attempt(self._beat)
-
-        Thread(target=keep_beating, name="fedlung-heartbeat", daemon=True).start()
-        try:
-            yield
-        finally:
-            done.set()
+            # Leaving also ends the call for mail that the server is holding.
             if self._uplink.joined and self._uplink.greeting.phase != "failed":
                 with suppress(Unreachable, Refused):
                     self._uplink.node.leave()
+
+        (heart := Thread(target=keep_beating, name="fedlung-heartbeat", daemon=True)).start()
+        try:
+            yield
+        finally:
+            self._stop.set()
+            heart.join(FAREWELL_SECONDS)
 
     def announce(self, phase: Phase) -> None:
         self._uplink.greeting = self._uplink.greeting.model_copy(update={"phase": phase})
         self._attempt(self._beat)
 
-    def serve(self, app: ClientApp, stop: Event) -> None:
+    def serve(self, app: ClientApp) -> None:
         """Answer with `app`, whatever app the server's run may name."""
 
         def answer() -> None:
@@ -80,12 +83,12 @@ class Worker:
                 context = Context(message.metadata.run_id, node.id, {}, RecordDict(), {})
                 node.send(discreetly(message, context, app))
             else:
-                stop.wait(start + POLL_SECONDS - time.monotonic())
+                self._stop.wait(start + POLL_SECONDS - time.monotonic())
 
         self.announce("ready")
-        while not stop.is_set():
+        while not self._stop.is_set():
             if not self._attempt(answer):
-                stop.wait(RETRY_SECONDS)
+                self._stop.wait(RETRY_SECONDS)
 
     def _beat(self) -> None:
         self._uplink.node.beat()
@@ -102,6 +105,6 @@ class Worker:
         return True
 
     def _tell(self, news: str) -> None:
-        if news != self._news:
+        if news != self._news and not self._stop.is_set():
             self._news = news
             console.print(news)

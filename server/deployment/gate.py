@@ -63,6 +63,7 @@ class Gate:
         if path == PUSH:
             self._mailroom.collect(name)
         if path == DEACTIVATE:
+            self._mailroom.end_call(name)
             console.print(f"{name} has left.")
         return None
 

@@ -16,6 +16,7 @@ from ...common.deployment.greeting import Greeting
 from ...common.errors import FedlungError
 from ...common.progress import console
 from ...common.protocol import REFUSED, content_of, packed_in
+from ...common.study import Study
 from ..detached_grid import FIRST_NODE, DetachedGrid
 from .control import WAIT_SECONDS, heading, short_name
 
@@ -28,10 +29,11 @@ class ServerGrid(DetachedGrid):
     `watch` is called whenever there is nothing to do, and may raise.
     """
 
-    def __init__(self, path: Path, sites: Iterable[str], watch: Callable[[], None]) -> None:
+    def __init__(self, path: Path, study: Study, watch: Callable[[], None]) -> None:
         super().__init__()
         self._path, self._watch = path, watch
-        self.names = dict(enumerate(sorted(sites), FIRST_NODE))
+        self.names = dict(enumerate(sorted(study.site), FIRST_NODE))
+        self._own = Greeting(study=study.digest)
         self.connected: dict[str, Greeting] = {}
         self._unanswered: dict[str, Message] = {}
         self._line: tuple[socket.socket, BufferedReader] | None = None
@@ -79,6 +81,9 @@ class ServerGrid(DetachedGrid):
             raise FedlungError(f"The server still runs fedlung {answer['version']}. Restart it.")
         if "connected" in answer:
             self.connected = {name: Greeting(**said) for name, said in answer["connected"].items()}
+            quarrels = [said.quarrel(self._own, name) for name, said in self.connected.items()]
+            if any(quarrels):
+                raise FedlungError("\n".join(sorted(filter(None, quarrels))))
             self._watch()
             return []
         asked = self._unanswered.pop(answer["site"])

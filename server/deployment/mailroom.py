@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from flwr.app import Message
 
+from ... import __version__
 from ...common.deployment.greeting import Greeting
 from ...common.flower_internals import SuperLink
 from ...common.protocol import content_of
@@ -57,19 +58,24 @@ class Mailroom:
 
     async def hold(self, name: str, key: bytes) -> bool:
         """Wait until the site has mail, and offer it. False if the site has since called again."""
-        self._calls[name] = call = object()
-        self._announce()
+        call = self.end_call(name)
         self.collect(name)
         await self._until(
-            lambda: name in self._letters or self._calls[name] is not call, HOLD_SECONDS
+            lambda: bool(self._mail(name, key)) or self._calls[name] is not call, HOLD_SECONDS
         )
         if self._calls[name] is not call:
             return False
-        if letter := self._letters.get(name):
+        if letter := self._mail(name, key):
             if letter.offered:
                 self._link.withdraw(letter.offered)
             letter.offered = self._link.offer(key, letter.kind, content_of(letter.packed, name))
         return True
+
+    def end_call(self, name: str) -> object:
+        """Let go of any call that is held for the site, and give the token of its next one."""
+        self._calls[name] = call = object()
+        self._announce()
+        return call
 
     def collect(self, name: str) -> None:
         letter = self._letters.get(name)
@@ -77,6 +83,10 @@ class Mailroom:
             self._discard(name)
             self._replies.append((name, reply))
             self._announce()
+
+    def _mail(self, name: str, key: bytes) -> Letter | None:
+        """None for a site that came back in mid-run with another version, whose sums may differ."""
+        return self._letters.get(name) if self.greetings[key].version == __version__ else None
 
     def _discard(self, name: str) -> None:
         if (letter := self._letters.pop(name, None)) and letter.offered:

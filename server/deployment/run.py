@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ...common.deployment.greeting import Greeting
 from ...common.deployment.kit import HASH_DIGITS
 from ...common.deployment.storage import only_one
 from ...common.errors import FedlungError, listed
@@ -66,11 +65,11 @@ def run_job(
 ) -> Run:
     with (
         only_one(home.path / "run.lock", "fedlung run"),
-        closing(ServerGrid(home.socket, job.study.site, watch)) as grid,
+        closing(ServerGrid(home.socket, job.study, watch)) as grid,
         _advice(grid, home),
     ):
         console.print(f"{job.study.name}, hash {job.study.digest[:HASH_DIGITS]}")
-        _muster(grid, Greeting(study=job.study.digest), job.deadline)
+        _muster(grid, job.deadline)
         if anew:
             shutil.rmtree(home.journals, ignore_errors=True)
         job.names = grid.names
@@ -80,15 +79,13 @@ def run_job(
     return job.run
 
 
-def _muster(grid: ServerGrid, server: Greeting, deadline: float) -> None:
+def _muster(grid: ServerGrid, deadline: float) -> None:
     """Wait until every site is ready, and say how they stand whenever that changes."""
     last_seen = dict.fromkeys(grid.names.values(), time.monotonic())
     shown = None
     while True:
         grid.pull_messages([])
-        present = {name: grid.connected[name] for name in last_seen if name in grid.connected}
-        if quarrels := [text for name in present if (text := present[name].quarrel(server, name))]:
-            raise FedlungError("\n".join(quarrels))
+        present = grid.connected
         phases = {name: present[name].phase if name in present else None for name in last_seen}
         if phases != shown and grid.reaches_server:
             groups = {text: [n for n in phases if phases[n] == at] for at, text in STATES.items()}

@@ -1,16 +1,20 @@
-"""Time a three-site deployment on loopback: real processes, TLS, masks, audit log and journal."""
+"""Time deployments on loopback: real processes, TLS, masks, audit log and journal."""
 
 import json
+import resource
 import subprocess
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import typer
 
+from ...client.deployment.worker import site_start
 from ...common.federation import Scope, drive
 from ...common.standardisation import fit_scaler
 from ...common.study import Study
@@ -22,30 +26,31 @@ from ...server.dispatch import Dispatcher
 from ...server.enrolment import enrol
 from ...server.exchange import Rounds
 from ...server.training import train
+from ..consortium import load
+from ..engines import local_grid
 from ..parties import Parties, free_address
 from ..rehearsal import stage, start_all
 from ..relay import Relay
+from ..simulate import simulate
 from ..synthetic_tables import CLASSES, write_synthetic_tables
-from .deployment_flower import stock_rounds
+from .deployment_masks import KINDS, site_taking_turns, taking_turns
 
-SITES = {"a": (60, 60, 60), "b": (70, 50, 60), "c": (60, 70, 50)}
+FEATURES = 744
 CASES = 180  # at each site
 TWO_MEGABYTES = 840  # features that give the DSAE that many bytes of weights
-ROUND_TRIP_SECONDS, BITS_PER_SECOND = 0.05, 100e6
+ROUND_TRIP_SECONDS, BITS_PER_SECOND = 0.05, 100e6  # of each site's wide-area link
 
 app = typer.Typer(help=__doc__)
 
 
 @app.command("round")
-def one_round(stock: int = 3, flare_python: Path | None = None, rounds: int = 50) -> None:
+def one_round(stock: int = 5, flare_python: Path | None = None, rounds: int = 50) -> None:
     """A round with 2 MB of weights, beside STOCK rounds of stock Flower and beside NVIDIA FLARE."""
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        study = _study(folder, TWO_MEGABYTES).changed(methods={"dsae": {"rounds": rounds}})
-        study, made = stage(study, folder, free_address())
-        with Parties(folder, len(SITES)) as parties:
-            start_all(parties, made)
-            timings = {"fedlung": _our_rounds(study, made, parties)}
+    from .deployment_flower import stock_rounds
+
+    with _study(3, TWO_MEGABYTES, methods={"dsae": {"rounds": rounds}}) as (study, folder):
+        with _deployed(study, folder) as (made, parties):
+            timings = {"fedlung": [*_deployed_rounds(made, parties).values()]}
         if stock:
             sizes = {"width": TWO_MEGABYTES, "classes": len(CLASSES), "cases": CASES}
             timings["stock Flower"] = stock_rounds(made, folder, rounds=stock, **sizes)
@@ -54,47 +59,93 @@ def one_round(stock: int = 3, flare_python: Path | None = None, rounds: int = 50
             subprocess.run([flare_python.absolute(), "-P", script, out], cwd=folder, check=True)
             timings["NVIDIA FLARE"] = json.loads(out.read_text())
     for name, seconds in timings.items():
-        print(
-            f"{name:14} {median(seconds):7.3f} s a round ({min(seconds):.3f} to "
-            f"{max(seconds):.3f}, n = {len(seconds)}), "
-            f"{median(seconds) / median(timings['fedlung']):.1f}x fedlung's"
-        )
+        print(f"{_summary(name, seconds)} {median(seconds) / median(timings['fedlung']):6.1f}x")
 
 
 @app.command("study")
 def whole_study(wide_area: bool = False, method: str | None = None) -> None:
-    """A default study of 744 features. A wide-area link has 50 ms and 100 Mbit/s for each site."""
-    with TemporaryDirectory() as scratch, ExitStack() as stack:
-        folder, address = Path(scratch), free_address()
-        relay = stack.enter_context(Relay(address, ROUND_TRIP_SECONDS, BITS_PER_SECOND))
-        study = _study(folder, 744).changed(methods=method or {})
-        _, made = stage(study, folder, relay.address if wide_area else address)
-        start = time.perf_counter()
-        start_all(stack.enter_context(Parties(folder, len(SITES))), made, listen=address)
-        traffic = run(made.folder, folder / "run", deadline=120).results.traffic
-        down, up = (n / len(SITES) / 1e6 for n in (traffic.bytes_sent, traffic.bytes_received))
-        print(
-            f"{traffic.rounds} rounds; each site gets {down:.0f} MB and sends {up:.0f} MB; "
-            f"{time.perf_counter() - start:.1f} s from starting the processes to the report"
-        )
+    """A default study at three sites, from starting the processes to the report."""
+    with _study(3, FEATURES, methods=method or {}) as (study, folder):
+        with _deployed(study, folder, wide_area) as (made, _):
+            start = time.perf_counter()
+            traffic = run(made.folder, folder / "run", deadline=120).results.traffic
+            seconds = time.perf_counter() - start
+        down, up = (n / len(made.kits) / 1e6 for n in (traffic.bytes_sent, traffic.bytes_received))
+    print(f"{traffic.rounds} rounds, {seconds:.1f} s; a site gets {down:.1f} MB and sends {up:.1f}")
 
 
-def _study(folder: Path, features: int) -> Study:
-    write_synthetic_tables({folder / "cases.csv": SITES}, features)
-    return Study(name="Benchmark", synthetic=True, cases=folder / "cases.csv")
+@app.command()
+def masks(wide_area: bool = False, in_process: bool = False, rounds: int = 150) -> None:
+    """What masking adds to a round with nine sites and 2 MB of weights."""
+    keys = {"methods": {"dsae": {"rounds": rounds}}, "secure_aggregation": True}
+    with _study(9, TWO_MEGABYTES, **keys) as (study, folder):
+        if in_process:
+            with taking_turns(), local_grid(study, load(study)) as grid:
+                timed = _rounds(study, Dispatcher(grid, 9))
+        else:
+            with _deployed(study, folder, wide_area, site_taking_turns) as (made, parties):
+                timed = _deployed_rounds(made, parties)
+    timings = [[s for n, s in timed.items() if KINDS[n % len(KINDS)] == kind] for kind in KINDS]
+    for kind, seconds in zip(KINDS, timings, strict=True):
+        added = median(timings[0]) / median(seconds) - 1
+        print(_summary(kind, seconds), f"masking adds {added:.1%}" if added else "")
 
 
-def _our_rounds(study: Study, made: Provisioned, parties: Parties) -> list[float]:
-    """One DSAE fit, timed from the end of each round to the end of the next."""
-    home, ends = ServerFolder(made.folder), []
-    with closing(ServerGrid(home.socket, study.site, parties.require_running)) as grid:
-        sites = Rounds(study, Dispatcher(grid, len(SITES), names=grid.names), home.journals)
-        everyone = drive(enrol(study, sites.sites(), Scope(CLASSES), TWO_MEGABYTES), sites)
-        sites.keep()
-        scaler = drive(fit_scaler(everyone.federation, "pooled"), sites)
-        sites.on_round = lambda: ends.append(time.perf_counter())
-        drive(train(everyone.federation, scaler, study.candidates()), sites)
-    return [later - earlier for earlier, later in pairwise(ends)]
+@app.command()
+def memory(sites: int = 100, rounds: int = 100) -> None:
+    """The peak memory of a default study, masked, simulated in this process."""
+    keys = {"methods": {"logistic": {}, "dsae": {"rounds": rounds}}, "secure_aggregation": True}
+    with _study(sites, FEATURES, cases=30, **keys) as (study, folder):
+        simulate(study, folder / "run")
+    print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")  # on Linux
+
+
+@contextmanager
+def _study(
+    sites: int, features: int, cases: int = CASES, **keys: Any
+) -> Iterator[tuple[Study, Path]]:
+    layout = {f"site-{n}": [cases // len(CLASSES)] * len(CLASSES) for n in range(sites)}
+    with TemporaryDirectory() as scratch:
+        write_synthetic_tables({(path := Path(scratch, "cases.csv")): layout}, features)
+        yield Study(name="Benchmark", synthetic=True, cases=path, **keys), path.parent
+
+
+@contextmanager
+def _deployed(
+    study: Study, folder: Path, wide_area: bool = False, site: Callable[..., None] = site_start
+) -> Iterator[tuple[Provisioned, Parties]]:
+    address = dialled = free_address()
+    with ExitStack() as stack:
+        if wide_area:
+            relay = Relay(address, ROUND_TRIP_SECONDS, BITS_PER_SECOND)
+            dialled = stack.enter_context(relay).address
+        _, made = stage(study, folder, dialled)
+        parties = stack.enter_context(Parties(folder, len(made.kits)))
+        start_all(parties, made, site, listen=address)
+        yield made, parties
+
+
+def _deployed_rounds(made: Provisioned, parties: Parties) -> dict[int, float]:
+    home = ServerFolder(made.folder)
+    study = Study.read(home.study)
+    with closing(ServerGrid(home.socket, study, parties.require_running)) as grid:
+        return _rounds(study, Dispatcher(grid, len(made.kits), names=grid.names), home.journals)
+
+
+def _rounds(study: Study, dispatcher: Dispatcher, journal: Path | None = None) -> dict[int, float]:
+    """One DSAE fit: by each round's number, the seconds since the end of the one before."""
+    sites, ends = Rounds(study, dispatcher, journal), []
+    everyone = drive(enrol(study, sites.sites(), Scope(CLASSES), TWO_MEGABYTES), sites).federation
+    sites.keep()
+    scaler = drive(fit_scaler(everyone, "pooled"), sites)
+    sites.on_round = lambda: ends.append((sites.traffic.rounds - 1, time.perf_counter()))
+    drive(train(everyone, scaler, study.candidates()), sites)
+    return {number: end - start for (_, start), (number, end) in pairwise(ends)}
+
+
+def _summary(name: str, seconds: list[float]) -> str:
+    spread = f"{min(seconds):.3f} to {max(seconds):.3f}, n = {len(seconds)}"
+    return f"{name:24} {median(seconds):7.3f} s a round ({spread})"
 
 
 if __name__ == "__main__":

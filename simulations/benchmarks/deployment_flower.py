@@ -15,7 +15,8 @@ from ..flower_command import run_to_the_end
 from ..stock_nodes import stock_deployment
 from .stock_flower import Network, descend
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 @client.train()

@@ -1,0 +1,42 @@
+"""Sites that take turns, round by round, at masking their gradients and at not doing so.
+
+Taking turns within one run exposes every kind of round to the same load on the machine.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from ...client.deployment.worker import site_start
+from ...client.sealing import Seal
+from ...common.privacy.fixed_point import LONG_PLACES, SHORT_FRACTION_BITS, encode
+
+KINDS = "masked", "64-bit words, no masks", "32-bit floats, no masks"
+
+
+def taking_turns() -> AbstractContextManager[Callable[..., list[Any]]]:
+    masked = Seal.sealed
+
+    def sealed(seal: Seal, shares: list[tuple], batch: dict[str, Any], nonce: bytes) -> list[Any]:
+        turn = batch["round"] % len(KINDS)
+        if not turn or batch["requests"][0][0] != "dsae.gradient":
+            return masked(seal, shares, batch, nonce)
+        arrays = [array for share in shares for array in share]
+        slots = [("short", array.dtype.str, array.shape) for array in arrays]
+        if turn == 1:
+            short = encode(arrays, [True] * len(arrays), len(batch["run"]["keys"]))[1].short
+        else:  # scaled, so that the server reads them as it does the words
+            short = np.concatenate([array.ravel() for array in arrays], dtype=np.float32)
+            short *= 2.0**SHORT_FRACTION_BITS
+        return [list(map(len, shares)), slots, short, np.empty((len(LONG_PLACES), 0), np.int32)]
+
+    return patch.object(Seal, "sealed", sealed)
+
+
+def site_taking_turns(kit: Path) -> None:
+    with taking_turns():
+        site_start(kit)

@@ -1,0 +1,246 @@
+"""A real server and two real sites. The tests play the third site, east, and get it wrong."""
+
+import shutil
+import socket
+import ssl
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from threading import Event, Thread
+
+import numpy as np
+import psutil
+import pytest
+import requests
+from fedlung import FedlungError, provision, server_start, site_approve, site_check, site_start
+from fedlung.client.deployment.kit import Kit
+from fedlung.client.deployment.uplink import Uplink
+from fedlung.client.deployment.worker import Worker
+from fedlung.client.site import Site
+from fedlung.client.steward.steward import Steward
+from fedlung.common.deployment.address import Address
+from fedlung.common.deployment.greeting import Greeting
+from fedlung.common.flower_internals import ACTIVATE, PULL, signed_headers
+from fedlung.common.packing import pack, unpack
+from fedlung.server.deployment.certificates import issue
+from fedlung.server.deployment.folder import ServerFolder
+
+
+@pytest.fixture(scope="module")
+def deployment(tmp_path_factory, study, deployment_of):
+    with deployment_of(tmp_path_factory.mktemp("refusals"), study) as deployment:
+        for name in ("server", "north", "south"):
+            deployment.start(name)
+        deployment.await_words("server", "Waiting for sites")
+        assert not site_check(deployment.kits["east"]).problems
+        yield deployment
+
+
+@pytest.fixture
+def east(deployment, tmp_path):
+    """A copy of the enrolled kit, to spoil."""
+    return shutil.copytree(deployment.kits["east"], tmp_path / "east")
+
+
+@contextmanager
+def serving(kit):
+    stop = Event()
+    (site := Thread(target=site_start, args=[kit], kwargs={"stop": stop}, daemon=True)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        site.join()
+
+
+def replace_in(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def post(kit, path, key=None):
+    headers = signed_headers(key) if key else {}
+    url = f"https://{kit.ticket.address}{path}"
+    return requests.post(url, b"x", headers=headers, verify=kit.authority, timeout=300)
+
+
+def test_an_unknown_node_is_refused(east, command):
+    (east / "state/node.key").unlink()
+    assert post(Kit(east), ACTIVATE, Kit(east).key).text == "This node is not enrolled."
+    assert post(Kit(east), PULL).status_code == 401
+    with pytest.raises(FedlungError, match="This kit has already enrolled another key"):
+        site_start(east)
+    replace_in(east / "kit.toml", Kit(east).ticket.secret, "guess")
+    said = command("site", "start", east, fails=True)
+    assert "refuses east. It does not know this kit" in said
+
+
+def test_the_sites_port_offers_nothing_of_the_control_or_runtime_api(deployment, east):
+    from fastapi import FastAPI
+    from flwr.supercore.routers.runtime import create_runtime_router
+    from flwr.superlink.routers.control import router as control
+
+    stock = FastAPI()
+    stock.include_router(control)
+    stock.include_router(create_runtime_router("SuperLink"))
+    paths = list(stock.openapi()["paths"])
+    assert any("start-run" in path for path in paths)
+    kit = Kit(east)
+    for path in [*paths, "/v1/fleet/get-fab", "/v1/fleet/register-node", "/openapi.json"]:
+        assert post(kit, path, kit.key).status_code == 404, path
+
+    def listening(name):
+        opened = psutil.Process(deployment.processes[name].pid).net_connections("inet")
+        return [
+            tuple(each.laddr) for each in opened if each.status != "ESTABLISHED" and not each.raddr
+        ]
+
+    deployment.await_words("north", "is ready")
+    assert listening("server") == [Address.parse(deployment.made.address)]
+    assert not listening("north")
+    for private in (deployment.server, deployment.server / "control.sock"):
+        assert private.stat().st_mode & 0o077 == 0
+
+
+def test_another_studys_certificate_is_refused(deployment, east, tmp_path, command):
+    other = provision(deployment.study, tmp_path / "other", address=deployment.made.address)
+    shutil.copy(other.kits["east"] / "authority.pem", east)
+    said = command("site", "check", east, fails=True)
+    assert f"The certificate of {other.address} was not issued for this study." in said
+
+
+def test_a_certificate_for_another_name_is_refused(east):
+    replace_in(east / "kit.toml", "127.0.0.1", "localhost")
+    with pytest.raises(FedlungError, match=r"certificate of localhost:\d+ is for another name"):
+        site_start(east)
+
+
+def test_an_expired_certificate_is_refused_until_it_is_renewed(tmp_path, study, deployment_of):
+    with deployment_of(tmp_path, study) as deployment:
+        home, address = ServerFolder(deployment.server), Address.parse(deployment.made.address)
+        east = shutil.copytree(deployment.kits["east"], tmp_path / "east")
+        issue(home, address, datetime.now(UTC) - timedelta(days=400))
+        with pytest.raises(FedlungError, match=r"server\.pem: it expired on .* Renew it"):
+            server_start(home.path)
+
+        # In place of a server that was started before the day.
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(home.certificate, home.key)
+        with tls.wrap_socket(socket.create_server(address), server_side=True) as port:
+
+            def greet():
+                with suppress(OSError):
+                    port.accept()
+
+            Thread(target=greet, daemon=True).start()
+            with pytest.raises(FedlungError, match=r"has expired\. Ask the coordinator to renew"):
+                site_start(east)
+
+        provision(deployment.study, home.path)
+        deployment.start("server")
+        deployment.await_words("server", "Waiting for sites")
+        assert not site_check(east).problems
+
+        provision(deployment.study, home.path, reissue="east")
+        assert "withdrawn or replaced" in site_check(east).problems[0]
+        shutil.copy(deployment.kits["east"] / "kit.toml", east)
+        assert not site_check(east).problems
+
+
+def test_a_site_serves_no_study_that_it_has_not_approved(deployment, east, command):
+    replace_in(east / "study.toml", "seed = 0", "seed = 1")
+    assert "has not approved this study" in command("site", "start", east, fails=True)
+    with pytest.raises(FedlungError, match="not the study that was agreed"):
+        site_approve(east, deployment.made.hash)
+    assert "- seed = 0\n  + seed = 1" in site_check(east).text
+
+
+@pytest.mark.parametrize(
+    "change", [{"extraction": {"bin_width": 5}}, {"site": {"east": {}, "north": {}}}]
+)
+def test_other_feature_settings_or_sites_stop_the_run(deployment, east, change):
+    (east / "study.toml").write_text(Kit(east).study.changed(**change).as_toml())
+    site_approve(east, Kit(east).hash)
+    with (
+        serving(east),
+        pytest.raises(FedlungError, match="east has not approved the server's study"),
+    ):
+        deployment.run()
+
+
+def test_another_version_stops_the_run(deployment, east):
+    older = Greeting(version="0.0.9", study=deployment.study.digest)
+    with (
+        Worker(Uplink(Kit(east), older), Event()).connected(),
+        pytest.raises(FedlungError, match=r"east runs fedlung 0\.0\.9 and the server runs"),
+    ):
+        deployment.run()
+
+
+def test_a_changed_key_in_the_roster_is_refused(deployment, east, simulated):
+    with serving(deployment.kits["east"]):
+        assert deployment.run(anew=True).model.to_bytes() == simulated
+    (east / "state/masking-key.jsonl").unlink()
+    message = "north, south failed: The roster has changed: east has another key"
+    with serving(east), pytest.raises(FedlungError, match=message):
+        deployment.run()
+
+
+def shorter(reply):
+    *head, short, long = unpack(reply)
+    return pack([*head, short[1:], long[:, 1:]])
+
+
+@pytest.mark.parametrize("spoil", [shorter, lambda reply: reply[:-8]])
+def test_a_reply_of_the_wrong_shape_or_size_is_refused(deployment, east, monkeypatch, spoil):
+    reply = Steward.reply
+    monkeypatch.setattr(Steward, "reply", lambda *arguments: spoil(reply(*arguments)))
+    with serving(east), pytest.raises(FedlungError, match="wrong shape or size") as refusal:
+        deployment.run(anew=True)
+    assert "east" in str(refusal.value)
+
+
+def test_a_site_whose_values_are_not_finite_says_so_and_sends_nothing(
+    deployment, east, monkeypatch
+):
+    shares, before = Site.shares, len(deployment.audit("east"))
+
+    def diverged(site, batch):
+        return [type(each)(*(array * np.nan for array in each)) for each in shares(site, batch)]
+
+    monkeypatch.setattr(Site, "shares", diverged)
+    with serving(east), pytest.raises(FedlungError, match="east failed: Its values are not finite"):
+        deployment.run(anew=True)
+    assert '"reply"' not in "".join((east / "state/audit.jsonl").read_text().splitlines()[before:])
+
+
+def test_a_bad_case_is_named_at_the_site_alone(deployment, east, command):
+    (east / "cases.csv").write_text("id,label,scan\npatient-17,covid,missing.nii.gz\n")
+    (east / "site.toml").write_text('name = "east"\ncases = "cases.csv"\n')
+    assert "patient-17" in command("site", "start", east, fails=True)
+    deployment.await_words("server", "east is connected: failed.")
+    assert "patient-17" not in deployment.said("server")
+
+
+def test_a_site_dials_out_through_an_https_proxy(deployment, east, monkeypatch):
+    asked, server = [], Address.parse(deployment.made.address)
+
+    def carry(source, sink):
+        with suppress(OSError):
+            while chunk := source.recv(2**16):
+                sink.sendall(chunk)
+
+    def tunnel():
+        with proxy.accept()[0] as near, socket.create_connection(server) as far:
+            with near.makefile() as lines:
+                asked.extend(iter(lines.readline, "\n"))
+            near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            Thread(target=carry, args=[far, near], daemon=True).start()
+            carry(near, far)
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"http://user:secret@127.0.0.1:{proxy.getsockname()[1]}")
+        Thread(target=tunnel, daemon=True).start()
+        assert not site_check(east).problems
+    assert asked[0].startswith(f"CONNECT {server} ")
+    assert "Proxy-Authorization: Basic dXNlcjpzZWNyZXQ=\n" in asked
+    assert f"Cannot reach {server} through the proxy" in site_check(east).problems[0]
