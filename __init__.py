@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from .client.deployment.check import site_check
     from .client.deployment.kit import site_approve
     from .client.deployment.worker import site_start
+    from .common.cases import Cases
+    from .common.federation import Federation
     from .common.model import Model
+    from .common.settings import Settings
+    from .common.steps import step
     from .common.study import Study
     from .server.deployment.provision import provision
     from .server.deployment.run import run
@@ -26,8 +30,11 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Cases",
+    "Federation",
     "FedlungError",
     "Model",
+    "Settings",
     "Study",
     "demo",
     "extract",
@@ -42,12 +49,16 @@ __all__ = [
     "site_approve",
     "site_check",
     "site_start",
+    "step",
     "tradeoff",
 ]
 
 # Imported on first use, so that no command waits for libraries that it does not need.
 _HOMES = {
+    "Cases": ".common.cases",
+    "Federation": ".common.federation",
     "Model": ".common.model",
+    "Settings": ".common.settings",
     "Study": ".common.study",
     "demo": ".simulations.demo",
     "extract": ".client.commands.extract",
@@ -62,6 +73,7 @@ _HOMES = {
     "site_approve": ".client.deployment.kit",
     "site_check": ".client.deployment.check",
     "site_start": ".client.deployment.worker",
+    "step": ".common.steps",
     "tradeoff": ".simulations.privacy_curve",
 }
 

@@ -14,6 +14,7 @@ from ..common.errors import Refusal
 from ..common.folds import Deal
 from ..common.inclusion import all_reasons
 from ..common.labels import classes_among, label_key
+from ..common.methods.fitted import Fitted, encoded
 from ..common.packing import pack, unpack
 from ..common.privacy.noise import Release
 from ..common.standardisation import Scaler
@@ -78,7 +79,7 @@ class Site:
         """This site's part of each sum in a round, clipped if need be, but still bare."""
         shares = []
         for name, scope, arguments, keywords, release in batch["requests"]:
-            cases = self._cases(scope, batch["scopes"][scope])
+            cases = self._cases(scope, batch["scopes"])
             share = step_named(name).function(cases, *arguments, **keywords)
             if release:
                 share = Noised(share.clipped(cases.patient, Release(*release).bound).total())
@@ -91,10 +92,10 @@ class Site:
             return self.cases_in(classes)
         return as_cases(self._calibration, classes, self.name) if self._calibration else None
 
-    def _cases(self, key: str, scope: Array) -> Cases:
+    def _cases(self, key: str, scopes: dict[str, Array]) -> Cases:
         if key not in self._scopes:
-            self._scopes[key] = self.cases_in(*unpack(scope))
-            if len(self._scopes) > self._study.folds + 2:  # all that one round can use
+            self._scopes[key] = self.cases_in(*unpack(scopes[key]))
+            while len(self._scopes) > len(scopes) + self._study.folds + 1:
                 self._scopes.popitem(last=False)
         self._scopes.move_to_end(key)
         return self._scopes[key]
@@ -106,6 +107,7 @@ class Site:
         fold: int | None = None,
         tested: bool = False,
         scaler: Any = None,
+        encoders: Any = (),
     ) -> Cases:
         """The cases in a scope, whose fields these are."""
         everyone = as_cases(self.cohort, classes, self.name, self._excluded)
@@ -124,7 +126,7 @@ class Site:
             return cases
         fitted = Scaler(*scaler)
         z = fitted.for_scoring(cases.x, known) if tested else fitted.for_training(cases)
-        return replace(cases, x=z)
+        return replace(cases, x=encoded(list(map(Fitted.of, encoders)), z))
 
 
 def as_cases(

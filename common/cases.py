@@ -1,6 +1,6 @@
 """What a step sees of a site: its cases in one fold, as numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
@@ -40,6 +40,16 @@ class Cases:
     def members(self) -> Array:
         """(cases, classes): 1 in the column of each case's class."""
         return np.eye(self.classes)[self.y]
+
+    def remembered(self, given: Array, work_out: Callable[[], Array]) -> Array:
+        """What a step derives from these cases and `given`, kept for its next round."""
+        if (key := given.tobytes()) not in self._derived:
+            self._derived[key] = work_out()
+        return self._derived[key]
+
+    @cached_property
+    def _derived(self) -> dict[bytes, Array]:
+        return {}
 
     def by_patient(self, values: Array) -> Array:
         """Add up the rows of `values` that belong to one patient."""

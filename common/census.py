@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .cases import Array, Cases, keys_of
-from .folds import Deal
+from .folds import LOTS_A_FOLD, Deal, lots_of
 from .privacy.clipping import Contributions
 from .steps import step
 
@@ -30,6 +30,18 @@ def headcount(cases: Cases, groups: dict[str, int]) -> Headcount:
 def class_counts(cases: Cases) -> Contributions:
     """Patients by class, for a private study. A patient's scans add up to one."""
     return Contributions([(cases.members, np.ones((len(cases), 1)))])
+
+
+class Lots(NamedTuple):
+    patients: Array  # (classes, lots)
+
+
+@step
+def lots(cases: Cases, folds: int, seed: int) -> Lots:
+    _, first = np.unique(cases.patient, return_index=True)
+    patients = np.zeros((cases.classes, LOTS_A_FOLD * folds), int)
+    np.add.at(patients, tuple(each[first] for each in lots_of(cases, folds, seed)), 1)
+    return Lots(patients)
 
 
 class FoldSizes(NamedTuple):

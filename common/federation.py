@@ -8,8 +8,8 @@ event loop: a study is deterministic, and runs inside a notebook's loop too.
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Coroutine, Generator, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -17,12 +17,16 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from .cases import Array
+from .methods.catalogue import method_named
+from .methods.fitted import encoded
 from .packing import pack
 
 if TYPE_CHECKING:
     from .folds import Deal
+    from .methods.fitted import Fitted
     from .privacy.clipping import Contributions
     from .privacy.noise import Release
+    from .settings import Settings
     from .standardisation import Scaler
     from .steps import P, Step, Sums
 
@@ -39,10 +43,11 @@ class Scope:
     fold: int | None = None  # the fold that is left out of training
     tested: bool = False  # the cases that the model did not train on, in place of those it did
     scaler: Scaler | None = None  # without one, features are raw
+    encoders: tuple[Fitted, ...] = ()  # applied in turn to the standardised features
 
     @cached_property
     def packed(self) -> Array:
-        fields = [self.classes, self.deal, self.fold, self.tested, self.scaler]
+        fields = [self.classes, self.deal, self.fold, self.tested, self.scaler, self.encoders]
         return np.frombuffer(pack(fields), np.uint8)
 
     @cached_property
@@ -71,6 +76,9 @@ class Federation:
     counts: Array  # cases in scope, by class, over all sites
     budget: float | None = None  # in a private study, the cost that one fit may spend
     noise_factor: float = 1.0  # the noise in a total, over the least that its cost calls for
+    feature_views: tuple[str, ...] = ()  # by feature
+    stated: Mapping[str, Settings] = field(default_factory=dict)  # each method's first settings
+    shared: dict[Hashable, list[Any]] = field(default_factory=dict)  # see `once`
 
     async def sum(self, step: Step[P, Sums], *arguments: P.args, **keywords: P.kwargs) -> Sums:
         """Run `step` at every site, on that site's cases, and add up what it returns."""
@@ -82,6 +90,38 @@ class Federation:
         """Sum a bounded step, with each patient clipped to the bound and the total noised."""
         (total,) = await _total(Request(step.name, self.scope, [*args], keywords, release))
         return total
+
+    async def once(self, fit: Callable[..., Fit[T]], *settings: Hashable) -> T:
+        """`fit(self, *settings)`, worked out once however many fits ask for it."""
+        key = self.scope.key, fit, settings
+        if key not in self.shared:
+            self.shared[key] = []
+            self.shared[key].append(await fit(self, *settings))
+        while not self.shared[key]:
+            await _round([])
+        return self.shared[key][0]
+
+    def through(self, *encoders: Fitted) -> Self:
+        """The same cases, with the encoders' codes in place of their features."""
+        if not encoders:
+            return self
+        width = encoded(encoders, np.zeros((1, self.width))).shape[1]
+        scope = replace(self.scope, encoders=(*self.scope.encoders, *encoders))
+        return replace(self, scope=scope, width=width, feature_views=())
+
+    def settings_of(self, method: str) -> Settings:
+        """The first that the study tries, or else the method's defaults."""
+        return self.stated.get(method) or method_named(method).SETTINGS()
+
+    @property
+    def view_names(self) -> list[str]:
+        return list(dict.fromkeys(self.feature_views)) or ["all"]
+
+    @property
+    def views(self) -> Array:
+        """Each feature's view, as its position in `view_names`."""
+        position = {name: at for at, name in enumerate(self.view_names)}
+        return np.array([position[name] for name in self.feature_views] or [0] * self.width)
 
     def narrowed(self, **scope: Any) -> Self:
         return replace(self, scope=replace(self.scope, **scope))
@@ -116,7 +156,7 @@ async def together(fits: Iterable[Fit[T]]) -> list[T]:
                 except StopIteration as finished:
                     results[position] = finished.value
                     del running[position]
-            if requests:
+            if running:
                 await _round(requests)
     finally:
         for fit in running.values():
@@ -131,5 +171,5 @@ def drive(fit: Fit[T], exchange: Exchange) -> T:
             requests = fit.send(None)
         except StopIteration as finished:
             return finished.value
-        for request, total in zip(requests, exchange(requests), strict=True):
+        for request, total in zip(requests, exchange(requests) if requests else [], strict=True):
             request.total = total

@@ -1,4 +1,8 @@
-"""Dealing a site's patients into folds."""
+"""Dealing patients into folds, in the same way however they are spread over sites.
+
+Each patient falls into one of a few lots by a hash of their id. The server counts each lot and
+hands them out, class by class, so that every fold holds its share of every class.
+"""
 
 from typing import NamedTuple
 
@@ -6,25 +10,31 @@ import numpy as np
 
 from .cases import Array, Cases, draw
 
+LOTS_A_FOLD = 8  # enough to even out a class of 25; more would say more about the ids
+
 
 class Deal(NamedTuple):
-    """Each site shuffles its patients of a class and deals them out like cards.
-
-    A site starts where the one before it stopped, so that every fold holds its share of every
-    class, both at each site and overall.
-    """
-
     folds: int
     seed: int
-    starts: dict[str, list[int]]  # by site: the fold that each class starts at
+    hands: list[list[int]]  # by class and lot, the fold
 
     def fold_of(self, cases: Cases) -> Array:
-        """Each case's fold. A patient with scans of several classes is dealt with the first."""
-        patients, position = np.unique(cases.patient, return_inverse=True)
-        label = cases.by_patient(cases.members).astype(bool).argmax(1)
-        order = np.argsort(draw(patients, self.seed))
-        fold = np.zeros(len(patients), int)
-        for each, start in enumerate(self.starts[cases.site]):
-            hand = order[label[order] == each]
-            fold[hand] = (start + np.arange(len(hand))) % self.folds
-        return fold[position]
+        return np.array(self.hands)[lots_of(cases, self.folds, self.seed)]
+
+
+def lots_of(cases: Cases, folds: int, seed: int) -> tuple[Array, Array]:
+    """Each case's class and lot. A patient with scans of several classes goes with the first."""
+    _, patient = np.unique(cases.patient, return_inverse=True)
+    label = cases.by_patient(cases.members).astype(bool).argmax(1)
+    return label[patient], (draw(cases.patient, seed) % (LOTS_A_FOLD * folds)).astype(int)
+
+
+def dealt(patients: Array, folds: int, seed: int) -> Deal:
+    """From (classes, lots) counts: the largest lot left goes to the smallest fold."""
+    hands = np.zeros(patients.shape, int)
+    for label, lots in enumerate(patients):
+        sizes = np.zeros(folds)
+        for lot in np.argsort(-lots, kind="stable"):
+            hands[label, lot] = fold = sizes.argmin()
+            sizes[fold] += lots[lot]
+    return Deal(folds, seed, hands.tolist())

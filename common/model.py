@@ -1,6 +1,7 @@
 """The model file: everything that a prediction needs, in safetensors, with no pickle."""
 
 import hashlib
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -15,7 +16,8 @@ from .columns import Columns
 from .errors import FedlungError
 from .extraction import Extraction
 from .labels import label_key
-from .methods.catalogue import Fitted
+from .methods.catalogue import BUILT_IN, ENCODERS, installed
+from .methods.fitted import Fitted, log_probabilities
 from .settings import Settings
 from .standardisation import Form, Scaler
 
@@ -61,14 +63,19 @@ class Model:
         if self.home is not None and at_home and calibration is None:
             scaler = scaler._replace(form="pooled", mean=self.home[0], gain=self.home[1])
         logits = self.fitted.logits(scaler.for_scoring(x, calibration))
-        return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+        return np.exp(log_probabilities(logits))
 
     def to_bytes(self) -> bytes:
         arrays = {f"scaler.{name}": getattr(self.scaler, name) for name in SCALER_ARRAYS}
-        arrays |= {f"method.{name}": array for name, array in self.fitted.weights.items()}
         arrays |= {} if self.home is None else {"home": self.home}
+
+        def store(array: Array) -> dict[str, str]:
+            arrays[name := f"model.{len(arrays)}"] = array
+            return {"@": name}
+
+        parts = {"card": self.card.model_dump(mode="json"), "model": self.fitted}
+        card = json.dumps(parts, default=store)
         arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-        card = self.card.model_dump_json()
         # One entry, since safetensors writes several in no fixed order.
         return save(arrays, {"fedlung": f"{FORMAT} {_checksum(card, arrays)} {card}"})
 
@@ -91,17 +98,20 @@ class Model:
             )
         if checksum != _checksum(text, arrays):
             raise FedlungError(f"{path}: the file is damaged. Copy it again from the run's folder.")
+        parts = json.loads(text, object_hook=lambda t: arrays[t["@"]] if "@" in t else t)
         try:
-            card = Card.model_validate_json(text)
+            card = Card.model_validate(parts["card"])
         except ValidationError:
             raise FedlungError(f"{path}: a newer fedlung wrote this model. Upgrade.") from None
-        mean, gain, class_means = (arrays.pop(f"scaler.{name}") for name in SCALER_ARRAYS)
+        mean, gain, class_means = (arrays[f"scaler.{name}"] for name in SCALER_ARRAYS)
         scaler = Scaler(
             card.standardisation, mean, gain, class_means, card.site_variance, card.z_limit
         )
-        home = arrays.pop("home", None)
-        weights = {name.removeprefix("method."): array for name, array in arrays.items()}
-        return cls(card, scaler, Fitted(card.method, weights), home)
+        fitted = Fitted.of(parts["model"])
+        for name in fitted.methods() - {*BUILT_IN, *ENCODERS}:
+            if name not in installed():
+                raise FedlungError(f"{path}: it needs the method {name}, which is not installed.")
+        return cls(card, scaler, fitted, arrays.get("home"))
 
 
 def _checksum(card: str, arrays: dict[str, Array]) -> str:

@@ -6,19 +6,17 @@ from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, ge
 
 from .cases import Array, Cases
 from .errors import Refusal
-from .methods.catalogue import METHODS
+from .methods.catalogue import BUILT_IN, installed
 from .privacy.clipping import Contributions
 
 P = ParamSpec("P")
 Sums = TypeVar("Sums", bound=tuple)
 
 # Where steps live, by the first half of their name. Imported on demand, as some need torch.
+IN_METHODS = "averaging", "linear", "selectors", "trees", *(n.replace("-", "_") for n in BUILT_IN)
 MODULES = {
-    "averaging": ".methods.averaging",
-    "census": ".census",
-    "standardisation": ".standardisation",
-    "tallies": ".tallies",
-    **{module: f".methods.{module}" for module in METHODS.values()},
+    **{m: f".{m}" for m in ("calibration", "census", "moments", "standardisation", "tallies")},
+    **{module: f".methods.{module}" for module in IN_METHODS},
 }
 
 
@@ -32,7 +30,9 @@ class Step(Generic[P, Sums]):
 
     def __init__(self, function: Callable[Concatenate[Cases, P], Sums]) -> None:
         self.function = function
-        self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        module = function.__module__
+        own = module.startswith(f"{__package__}.")
+        self.name = f"{module.rpartition('.')[2] if own else module}.{function.__name__}"
         self.__doc__ = function.__doc__
         self.returns = get_type_hints(function)["return"]
 
@@ -53,9 +53,9 @@ step = Step
 
 
 def step_named(name: str) -> Step[..., Any]:
-    module, _, function = name.partition(".")
-    if module in MODULES:
-        found = getattr(import_module(MODULES[module], __package__), function, None)
+    module, _, function = name.rpartition(".")
+    if module in MODULES or module in installed().values():
+        found = getattr(import_module(MODULES.get(module, module), __package__), function, None)
         if isinstance(found, Step) and found.name == name:
             return found
     raise Refusal(f"This installation of fedlung has no step called '{name}'.")

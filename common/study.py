@@ -16,12 +16,21 @@ from .errors import FedlungError
 from .extraction import Extraction
 from .inclusion import Rule
 from .labels import MOST_CLASSES, label_key
-from .methods.catalogue import METHODS, method_named
+from .methods.catalogue import BUILT_IN, method_named, method_names
+from .methods.ensemble import Ensemble
 from .settings import Settings, read_toml, unknown_name
 from .standardisation import Form
 
 FORMAT = 1
 MOST_CANDIDATES = 200
+# Those that run until they converge are stopped at 100 rounds, when little is left to gain.
+DEFAULT_METHODS: dict[str, dict[str, Any]] = {
+    "logistic": {"rounds": 100},
+    "svm": {"rounds": 100},
+    "forest": {},
+    "boosting": {},
+    "ensemble": {},
+}
 
 
 def _beside_the_study(path: Path, info: ValidationInfo) -> Path:
@@ -62,9 +71,12 @@ class Study(Settings):
     labels: dict[str, str] = {}
     include: dict[str, Rule] = {}
     extraction: Extraction | None = None
+    views: dict[str, list[str]] = {}  # names or patterns; other features' views follow their names
 
     standardisation: Form = "adjusted"
     methods: dict[str, dict[str, Any]] = {}  # by default, see `chosen_methods`
+    # Calibrated as if the classes were equally common, or as common as in the cohort, or not at all
+    probabilities: Literal["balanced", "cohort", "raw"] = "balanced"
     folds: int = Field(default=5, ge=2, le=20)
     seed: int = Field(default=0, ge=0, lt=2**63)
 
@@ -84,8 +96,11 @@ class Study(Settings):
     @field_validator("methods")
     @classmethod
     def _known_methods(cls, methods: dict[str, Any]) -> dict[str, Any]:
-        for name in methods.keys() - METHODS:
-            raise ValueError(unknown_name("method", name, list(METHODS)))
+        for name in methods.keys() - BUILT_IN:
+            if name not in method_names():
+                raise ValueError(unknown_name("method", name, method_names()))
+        if "ensemble" in methods and len(methods) == 2:
+            raise ValueError("an ensemble needs at least two other methods to average.")
         return methods
 
     @model_validator(mode="after")
@@ -120,7 +135,17 @@ class Study(Settings):
     @property
     def chosen_methods(self) -> dict[str, dict[str, Any]]:
         """A private study cannot pick between methods, so it spends its budget on one."""
-        return self.methods or ({"logistic": {}} if self.private else {"logistic": {}, "dsae": {}})
+        if self.private:
+            return self.methods or {"logistic": {}}
+        if self.methods.keys() - {"ensemble"}:
+            return self.methods
+        return DEFAULT_METHODS | self.methods
+
+    @property
+    def ensemble(self) -> Ensemble | None:
+        if "ensemble" not in self.chosen_methods:
+            return None
+        return Ensemble.checked(self._settings_of("ensemble")[1], f"{self.name}: methods.ensemble")
 
     def role_of(self, site: str) -> Role:
         roles: dict[str, Role] = {label_key(name): own.role for name, own in self.site.items()}
@@ -139,8 +164,10 @@ class Study(Settings):
 
     def candidates(self, source: object = None) -> list[Candidate]:
         """Every method at every combination of its listed settings, the fallback first."""
-        found = []
-        for name in sorted(self.chosen_methods, key=lambda name: name != "logistic"):
+        found, names = [], sorted(self.chosen_methods, key=lambda name: name != "logistic")
+        if self.ensemble:
+            names.remove("ensemble")
+        for name in names:
             place = f"{source or self.name}: methods.{name}"
             kind, table = self._settings_of(name)
             grid = {key: v if isinstance(v, list) else [v] for key, v in table.items()}
@@ -190,6 +217,6 @@ class Study(Settings):
         ]:
             raise FedlungError(
                 f"{self.name}: methods.{name}: leave out {', '.join(barred)}. A private study "
-                "sums clipped gradients, as it cannot bound what a site's own training does."
+                "sums clipped gradients of the features themselves, at a pace that fits its budget."
             )
         return method.PRIVATE, stated

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .cases import Array, Cases
-from .methods.catalogue import Fitted
+from .methods.fitted import Fitted, log_odds
 from .steps import step
 
 
@@ -27,7 +27,7 @@ def tally(cases: Cases, models: list[Fitted], edges: Array) -> Tally:
     concordant = np.zeros((count, classes))
     inside = cases.members.astype(int)
     for position, model in enumerate(models):
-        odds = log_odds(Fitted(*model).logits(cases.x))
+        odds = log_odds(Fitted.of(model).logits(cases.x))
         np.add.at(confusion[position], (cases.y, odds.argmax(1)), 1)
         cells: Any = np.arange(classes), inside, _bins(odds, edges)
         np.add.at(histogram[position], cells, 1)
@@ -62,7 +62,7 @@ def scatter(cases: Cases, models: list[Fitted], edges: Array, slopes: Slopes) ->
     scored = max(1, slopes.histogram.any((0, 2, 3)).sum())
     influence = []
     for position, model in enumerate(models):
-        odds = log_odds(Fitted(*model).logits(cases.x))
+        odds = log_odds(Fitted.of(model).logits(cases.x))
         surplus = _concordant(odds, inside) - slopes.within[position] * partners
         aucs = slopes.histogram[position][range(cases.classes), inside, _bins(odds, edges)]
         counted = slopes.confusion[position][cases.y, odds.argmax(1)]
@@ -70,12 +70,6 @@ def scatter(cases: Cases, models: list[Fitted], edges: Array, slopes: Slopes) ->
         influence.append(cases.by_patient(np.column_stack(columns)))
     stacked = np.transpose(influence, (2, 0, 1))
     return Scatter(stacked @ stacked.transpose(0, 2, 1))
-
-
-def log_odds(logits: Array) -> Array:
-    """Of each class against the rest. Unlike probabilities, these never round to a tie."""
-    others = np.where(np.eye(logits.shape[1], dtype=bool), -np.inf, logits[:, None, :])
-    return logits - np.logaddexp.reduce(others, axis=2)
 
 
 def _bins(odds: Array, edges: Array) -> Array:

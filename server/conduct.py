@@ -12,6 +12,7 @@ from ..common.federation import Exchange, Scope, drive
 from ..common.model import Card, Model
 from ..common.progress import progress
 from ..common.study import Study
+from ..common.views import views_of
 from .dispatch import Dispatcher
 from .enrolment import agreed_classes, agreed_features, enrol, training_folds
 from .evaluation import EDGES, Evaluation, evaluate
@@ -43,7 +44,7 @@ def conduct(
     )
     held_out.match(features)
     _refuse_small_validators(study, rounds)
-    scope = Scope(tuple(classes))
+    scope, views = Scope(tuple(classes)), tuple(views_of(features, study.views))
 
     with progress("Training, rounds") as rounds.on_round:
         if study.private:
@@ -56,11 +57,20 @@ def conduct(
             drive(held_out.refuse_overlap(enrolled.federation, sites), rounds)
             folds = drive(training_folds(study, enrolled), rounds)
             rounds.keep()
-            finalists = cross_validate(study, enrolled.federation, folds, rounds)
+            stated = {each.method: each.settings for each in reversed(study.candidates())}
+            parts = [
+                replace(part, feature_views=views, stated=stated)
+                for part in (enrolled.federation, *folds)
+            ]
+            finalists = drive(cross_validate(study, parts), rounds)
             training, privacy = enrolled.census, None
         tested, held_census = _test(study, scope, finalists, held_out, rounds)
 
-    methods, histograms = finalists.results, {"cross_validation": finalists.histogram}
+    methods, histograms = dict(finalists.results), {"cross_validation": finalists.histogram}
+    for name, model in finalists.models.items():
+        if (weights := model.weights.get("view_weights")) is not None:
+            by_view = dict(zip(dict.fromkeys(views), weights.tolist(), strict=True))
+            methods[name] = methods[name].model_copy(update={"view_weights": by_view})
     if tested:
         methods = {
             name: method.model_copy(update={"held_out": scores})

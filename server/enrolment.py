@@ -7,11 +7,11 @@ import numpy as np
 
 from .. import __version__
 from ..common.cases import Array
-from ..common.census import fold_sizes, headcount
+from ..common.census import fold_sizes, headcount, lots
 from ..common.description import Description
 from ..common.errors import FedlungError, listed
 from ..common.federation import Federation, Scope
-from ..common.folds import Deal
+from ..common.folds import dealt
 from ..common.inclusion import all_reasons
 from ..common.labels import MOST_CLASSES, classes_among
 from ..common.study import Study
@@ -22,7 +22,6 @@ from .results import Census, Group
 @dataclass(frozen=True, eq=False)
 class Enrolled:
     federation: Federation  # of all the cases
-    groups: list[list[str]]
     patients: Array  # (groups, classes)
     census: Census
 
@@ -76,26 +75,18 @@ async def enrol(study: Study, sites: list[Description], scope: Scope, width: int
         excluded={reason: round(number) for reason, number in reasons if number},
         site_only_auc=site_only_auc(count.patients, study.folds, study.seed),
     )
-    return Enrolled(replace(federation, counts=count.cases), groups, count.patients, census)
+    return Enrolled(replace(federation, counts=count.cases), count.patients, census)
 
 
 async def training_folds(study: Study, enrolled: Enrolled) -> list[Federation]:
     """For each fold, the federation of the cases outside it."""
     everyone, patients = enrolled.federation, enrolled.patients.round().astype(int)
     classes, least = everyone.scope.classes, study.smallest_cell
-    # The counts of a group's later, small sites are unknown. They fill in from the group's end.
-    starts = {
-        name: ((end - (rank or own)) % study.folds).tolist()
-        for names, own, end in zip(enrolled.groups, patients, patients.cumsum(0), strict=True)
-        for rank, name in enumerate(names)
-    }
-    deal = Deal(study.folds, study.seed, starts)
-    # Fold sizes are not asked for when they are bound to be too small.
-    sizes = (
-        await everyone.sum(fold_sizes, deal)
-        if patients.sum(0).min() >= least * study.folds
-        else None
-    )
+    deal = sizes = None
+    if patients.sum(0).min() >= least * study.folds:  # or else they are bound to be too small
+        counted = await everyone.sum(lots, study.folds, study.seed)
+        deal = dealt(counted.patients, study.folds, study.seed)
+        sizes = await everyone.sum(fold_sizes, deal)
     if sizes is None or sizes.patients.min() < least:
         counts = listed(map("{}: {}".format, classes, patients.sum(0)), MOST_CLASSES)
         raise FedlungError(

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..common.cases import Array
 from ..common.federation import Federation, together
-from ..common.methods.catalogue import Fitted
+from ..common.methods.fitted import Fitted
 from ..common.tallies import Slopes, Tally, scatter, tally
 from . import metrics
 from .results import ClassScores, Estimate, Scores

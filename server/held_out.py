@@ -15,9 +15,8 @@ from ..common.errors import FedlungError, listed
 from ..common.extraction import Extraction
 from ..common.federation import Federation, Scope
 from ..common.labels import label_key
-from ..common.methods.catalogue import Fitted
+from ..common.methods.fitted import Fitted, log_odds
 from ..common.study import Study
-from ..common.tallies import log_odds
 
 UNNAMED = "held out"
 FEWEST_REFERENCE_CASES = 10

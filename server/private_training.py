@@ -44,11 +44,11 @@ def train_privately(
         noise_factor=spread * counting.cost**0.5,
     )
     scaler = reference_scaler(reference.x, len(scope.classes))
-    trained = drive(train(everyone, scaler, candidates), paid)
+    models = drive(train(everyone, scaler, candidates), paid)
 
     finalists = Finalists(
         scaler,
-        {model.method: model for model in trained.models},
+        {model.method: model for model in models},
         {each.method: MethodResults(settings=each.settings.model_dump()) for each in candidates},
         selected=candidates[0].method,
     )
@@ -65,7 +65,7 @@ def train_privately(
             Spending(
                 on="class counts"
                 if step == class_counts.name
-                else f"training {step.split('.')[0]}",
+                else f"training {step.rpartition('.')[0]}",
                 rounds=len(costs),
                 noise_multiplier=max(costs) ** -0.5,
                 share=sum(costs) / total,

@@ -50,6 +50,9 @@ class MethodResults(Settings):
     cross_validation: Scores | None = None  # a private study does without
     held_out: Scores | None = None
     tried: list[Trial] = []
+    optimism: float = 0.0  # in its within-hospital AUC, from the choice of settings or members
+    members: list[str] = []  # of an ensemble
+    view_weights: dict[str, float] = {}
 
 
 class Group(Settings):

@@ -1,4 +1,6 @@
-"""Picking a method and its settings by the within-hospital AUC, which is noisy."""
+"""Picking settings and methods by the within-hospital AUC, which is noisy."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,39 +13,36 @@ REPLAYS = 2000
 
 
 class Contest:
-    """The first method listed is the fallback, and so are each method's first settings."""
+    """Each choice returns the positions chosen, and how much of their score is owed to luck.
 
-    def __init__(self, methods: list[str], covariance: Array) -> None:
-        self._entries = [
-            [at for at, method in enumerate(methods) if method == name]
-            for name in dict.fromkeys(methods)
-        ]
-        self._covariance = covariance
-        variance = covariance.diagonal()
-        self._error = np.sqrt(np.maximum(0, variance[:, None] + variance - 2 * covariance))
+    The first entry is the fallback. With NaN for scores, the first entries are chosen.
+    """
 
-    def finalists(self, scores: Array) -> list[int]:
-        """Each method's candidate. With NaN for scores, nothing beats a fallback."""
-        return [self._best(entries, scores, SETTINGS_MARGIN) for entries in self._entries]
+    def __init__(self, scores: Array, covariance: Array, seed: int) -> None:
+        self._scores, self._covariance, self._seed = np.nan_to_num(scores), covariance, seed
+        self._error = np.sqrt(
+            np.maximum(0, covariance[0, 0] + covariance.diagonal() - 2 * covariance[0])
+        )
 
-    def winner(self, scores: Array) -> int:
-        return self._best(self.finalists(scores), scores, METHOD_MARGIN)
+    def pick(self, margin: float) -> tuple[list[int], float]:
+        def choose(scores: Array) -> Array:
+            lead = scores - scores[:, :1]
+            return np.where(lead > margin * self._error + 1e-9, lead, 0).argmax(1)[:, None]
 
-    def optimism(self, scores: Array, seed: int) -> float:
-        """How much of the winner's score is owed to its having been picked.
+        return self._judged(choose)
 
-        Scores plus a draw of their own noise are independent of scores minus that draw, so the
-        pick is replayed on the first and judged on the second: bootstrap bias correction
-        (Tsamardinos et al.), from sums alone.
-        """
+    def best_few(self, count: int) -> tuple[list[int], float]:
+        return self._judged(lambda scores: np.argsort(-scores.round(9), kind="stable")[:, :count])
+
+    def _judged(self, choose: Callable[[Array], Array]) -> tuple[list[int], float]:
+        """Scores plus a draw of their own noise are independent of scores minus that draw, so the
+        choice is replayed on the first and judged on the second: bootstrap bias correction
+        (Tsamardinos et al.), from sums alone."""
+        scores, random = self._scores, np.random.default_rng(self._seed)
         spread, axes = np.linalg.eigh(self._covariance)
         root = axes * np.sqrt(np.maximum(0, spread)) @ axes.T
-        half = np.random.default_rng(seed).standard_normal((REPLAYS // 2, len(scores))) @ root
-        judged = [(scores - noise)[self.winner(scores + noise)] for noise in (*half, *-half)]
-        return max(0.0, float(scores[self.winner(scores)] - np.mean(judged)))
-
-    def _best(self, entries: list[int], scores: Array, margin: float) -> int:
-        fallback = entries[0]
-        lead = scores[entries] - scores[fallback]
-        clear = lead > margin * self._error[fallback, entries] + 1e-9
-        return entries[int(np.where(clear, lead, 0).argmax())]
+        half = random.standard_normal((REPLAYS // 2, len(scores))) @ root
+        noise = np.vstack([half, -half])
+        judged = np.take_along_axis(scores - noise, choose(scores + noise), 1).mean()
+        (chosen,) = choose(scores[None])
+        return sorted(chosen.tolist()), max(0.0, round(float(scores[chosen].mean() - judged), 9))

@@ -1,25 +1,22 @@
-"""Fitting every candidate on every fold, and picking one."""
+"""Fitting every candidate on every fold, calibrating it, and picking one."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..common.calibration import platt, spread
 from ..common.cases import Array
-from ..common.federation import Federation, drive, together
-from ..common.methods.catalogue import Fitted, method_named
+from ..common.federation import Federation, together
+from ..common.methods.fitted import Fitted
+from ..common.methods.fitting import fit_method
+from ..common.methods.rescaling import rescaling
 from ..common.standardisation import Scaler, fit_scaler
 from ..common.study import Candidate, Study
-from .evaluation import evaluate
-from .exchange import Rounds
-from .results import Estimate, MethodResults, Trial
-from .selection import Contest
+from .evaluation import Evaluation, evaluate
+from .results import Estimate, MethodResults, Scores, Trial
+from .selection import METHOD_MARGIN, SETTINGS_MARGIN, Contest
 
-
-@dataclass(frozen=True, eq=False)
-class Trained:
-    federation: Federation  # standardised
-    scaler: Scaler
-    models: list[Fitted]  # by candidate
+Models = list[Fitted]  # of one candidate: the final one, then each fold's
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,49 +31,116 @@ class Finalists:
     histogram: Array | None = None  # of the selected model's cross-validated scores
 
 
-async def train(federation: Federation, scaler: Scaler, candidates: list[Candidate]) -> Trained:
+async def train(federation: Federation, scaler: Scaler, candidates: list[Candidate]) -> Models:
     federation = federation.narrowed(scaler=scaler)
-    weights = await together(
-        method_named(each.method).fit(federation, each.settings) for each in candidates
-    )
-    models = [Fitted(each.method, found) for each, found in zip(candidates, weights, strict=True)]
-    return Trained(federation, scaler, models)
+    return await together(fit_method(federation, each.method, each.settings) for each in candidates)
 
 
-def cross_validate(
-    study: Study, everyone: Federation, folds: list[Federation], rounds: Rounds
-) -> Finalists:
+class Folds:
+    """All the cases, then those outside each fold, each standardised by its own scaler."""
+
+    def __init__(self, study: Study, parts: list[Federation], scalers: list[Scaler]) -> None:
+        self._study, self.scalers = study, scalers
+        self._parts = [part.narrowed(scaler=s) for part, s in zip(parts, scalers, strict=True)]
+        self._tested = [part.narrowed(tested=True) for part in self._parts[1:]]
+
+    async def fit(self, candidate: Candidate) -> Models:
+        averaged = getattr(candidate.settings, "average_folds", False)
+        parts = self._parts[1:] if averaged else self._parts
+        models = await together(fit_method(p, candidate.method, candidate.settings) for p in parts)
+        if not averaged:
+            return models
+        final, *own = self.scalers
+        members = [m.after(*_conversion(final, s)) for m, s in zip(models, own, strict=True)]
+        return [Fitted(candidate.method, {}, members=members), *models]
+
+    async def calibrate(self, entries: list[Models]) -> list[Models]:
+        """The final model by the scores of all the folds, and a fold's by those of the others."""
+        if self._study.probabilities == "raw":
+            return entries
+        everyone = self._parts[0]
+        balanced = self._study.probabilities == "balanced"
+        say = everyone.class_weights if balanced else np.ones(len(everyone.counts))
+        sums = await together(cases.sum(spread, own, say) for cases, own in self._trials(entries))
+        weights = [np.zeros_like(sums[0].weight), *(each.weight for each in sums)]
+        total = np.sum(weights, axis=0)
+        lines = [platt(total - w, p.counts) for w, p in zip(weights, self._parts, strict=True)]
+        return [
+            [model._replace(calibration=own[at]) for model, own in zip(models, lines, strict=True)]
+            for at, models in enumerate(entries)
+        ]
+
+    async def validate(self, entries: list[Models]) -> Evaluation:
+        return await evaluate(self._trials(entries), self._study.smallest_cell)
+
+    def _trials(self, entries: list[Models]) -> list[tuple[Federation, list[Fitted]]]:
+        return [(cases, [e[at] for e in entries]) for at, cases in enumerate(self._tested, 1)]
+
+
+async def cross_validate(study: Study, parts: list[Federation]) -> Finalists:
     candidates = study.candidates()
+    scalers = await together(fit_scaler(part, study.standardisation) for part in parts)
+    folds = Folds(study, parts, scalers)
+    entries = await folds.calibrate(await together(map(folds.fit, candidates)))
+    tried = await folds.validate(entries)
 
-    async def fit(part: Federation) -> Trained:
-        return await train(part, await fit_scaler(part, study.standardisation), candidates)
-
-    final, *trained = drive(together(map(fit, [everyone, *folds])), rounds)
-    trials = [(fold.federation.narrowed(tested=True), fold.models) for fold in trained]
-    validated = drive(evaluate(trials, study.smallest_cell), rounds)
-
-    contest = Contest([each.method for each in candidates], validated.within_covariance)
-    within = [scores.within_hospital_auc for scores in validated.scores]
-    scores = np.array([estimate.value if estimate else np.nan for estimate in within])
-    finalists = {candidates[at].method: at for at in contest.finalists(scores)}
-    winner = contest.winner(scores)
-    if corrected := within[winner]:
-        optimism = contest.optimism(scores, study.seed)
-        corrected = Estimate(**{key: max(0.0, value - optimism) for key, value in corrected})
-    results = {
-        method: MethodResults(
-            settings=candidates[at].settings.model_dump(),
-            cross_validation=validated.scores[at],
-            tried=[
-                Trial(settings=each.varied, within_hospital_auc=s.within_hospital_auc, auc=s.auc)
-                for each, s in zip(candidates, validated.scores, strict=True)
-                if each.method == method
-            ],
+    kept, luck, results = {}, {}, {}
+    for method in dict.fromkeys(each.method for each in candidates):
+        own = [at for at, each in enumerate(candidates) if each.method == method]
+        contest = _contest(tried, own, study.seed)
+        (best,), luck[method] = contest.pick(SETTINGS_MARGIN)
+        kept[method] = own[best]
+        results[method] = MethodResults(
+            settings=candidates[own[best]].settings.model_dump(),
+            tried=[_trial(candidates[at], tried.scores[at]) for at in own],
         )
-        for method, at in finalists.items()
-    }
-    models = {method: final.models[at] for method, at in finalists.items()}
-    selected = candidates[winner].method
-    return Finalists(
-        final.scaler, models, results, selected, corrected, validated.histogram[winner]
+    models = {method: entries[at] for method, at in kept.items()}
+    validated, places = tried, list(kept.values())
+
+    if ensemble := study.ensemble:
+        contest = _contest(tried, places, study.seed, list(luck.values()))
+        best, extra = contest.best_few(ensemble.members)
+        names = [list(models)[at] for at in best]
+        each_fold = zip(*(models[name] for name in names), strict=True)
+        (averaged,) = await folds.calibrate([[Fitted("ensemble", {}, (), m) for m in each_fold]])
+        models = {"ensemble": averaged} | models
+        luck = {"ensemble": extra + float(np.mean([luck[name] for name in names]))} | luck
+        results = {
+            "ensemble": MethodResults(settings=ensemble.model_dump(), members=names)
+        } | results
+        validated, places = await folds.validate(list(models.values())), list(range(len(models)))
+
+    (best,), extra = _contest(validated, places, study.seed, list(luck.values())).pick(
+        METHOD_MARGIN
     )
+    selected = list(models)[best]
+    if corrected := validated.scores[places[best]].within_hospital_auc:
+        optimism = luck[selected] + extra
+        corrected = Estimate(**{key: max(0.0, value - optimism) for key, value in corrected})
+    for method, at in zip(models, places, strict=True):
+        scores = {"cross_validation": validated.scores[at], "optimism": luck[method]}
+        results[method] = results[method].model_copy(update=scores)
+    final = {method: own[0] for method, own in models.items()}
+    histogram = validated.histogram[places[best]]
+    return Finalists(scalers[0], final, results, selected, corrected, histogram)
+
+
+def _contest(
+    validated: Evaluation, places: list[int], seed: int, luck: list[float] | None = None
+) -> Contest:
+    within = [validated.scores[at].within_hospital_auc for at in places]
+    scores = np.array([each.value if each else np.nan for each in within]) - np.array(luck or 0)
+    return Contest(scores, validated.within_covariance[np.ix_(places, places)], seed)
+
+
+def _trial(candidate: Candidate, scores: Scores) -> Trial:
+    within = scores.within_hospital_auc
+    return Trial(settings=candidate.varied, within_hospital_auc=within, auc=scores.auc)
+
+
+def _conversion(final: Scaler, fold: Scaler) -> list[Fitted]:
+    """From the final model's z-scores to a fold's."""
+    if final.form == "per-site":
+        return []
+    scale = np.divide(fold.gain, final.gain, out=np.zeros_like(fold.gain), where=final.gain > 0)
+    return [rescaling(np.arange(len(scale)), scale, (final.mean - fold.mean) * fold.gain)]

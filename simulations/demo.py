@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from ..common.study import Study
+from ..common.study import DEFAULT_METHODS, Study
 from ..server.run_folder import Run, refuse_taken
 from .phantoms import write_demo_cohort
 from .simulate import simulate
 
 
 def demo(out: Path | str = "fedlung-demo", *, seed: int = 0, overwrite: bool = False) -> Run:
-    """Write synthetic chest scans under `out`, and run the default study on them."""
+    """Write synthetic chest scans under `out`, and train the default methods and the DSAE."""
     refuse_taken(Path(out), overwrite)
     cases, held_out = write_demo_cohort(Path(out) / "synthetic-cohort", seed)
     study = Study(
@@ -18,6 +18,7 @@ def demo(out: Path | str = "fedlung-demo", *, seed: int = 0, overwrite: bool = F
         cases=cases,
         validation=held_out,
         classes=["normal", "ground-glass", "consolidation"],
+        methods=DEFAULT_METHODS | {"dsae": {}},
         seed=seed,
     )
     return simulate(study, out, overwrite=overwrite)

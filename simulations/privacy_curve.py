@@ -79,7 +79,7 @@ def tradeoff(
 
 def _at_each_epsilon(study: Study, epsilons: list[float]) -> list[Study]:
     """Then the same method without privacy, at its default settings."""
-    name = min(study.chosen_methods, key=lambda name: name != "logistic")
+    name = study.candidates()[0].method
     sites = {site: own for site, own in study.site.items() if own.role == "trains"}
     exact = study.changed(site=sites, methods=[name], epsilon="none")
     stated = {name: study.methods.get(name, {}) if study.private else {}}

@@ -10,13 +10,20 @@ from scipy.stats import t as student
 from ..client.caselist.reading import Cohort
 from ..client.cohort import measure_all
 from ..common.cases import draw, keys_of
+from ..common.federation import Scope, drive
 from ..common.labels import label_key
+from ..common.methods.fitted import Fitted
+from ..common.standardisation import Scaler, fit_scaler
 from ..common.study import Study
+from ..common.views import views_of
 from ..server.conduct import Outcome, conduct
 from ..server.dispatch import Dispatcher
+from ..server.enrolment import agreed_classes, agreed_features, enrol
+from ..server.exchange import Rounds
 from ..server.held_out import HeldOut
-from ..server.results import Estimate
-from .consortium import gather, take_out, training_lists
+from ..server.results import Estimate, Traffic
+from ..server.training import train
+from .consortium import Consortium, gather, take_out, training_lists
 from .engines import local_grid
 
 
@@ -50,6 +57,20 @@ def outcome_of(study: Study, split: Split) -> Outcome:
     consortium = gather(study, split.training, HeldOut(study, test, public=split.public))
     with local_grid(study, consortium) as grid:
         return conduct(study, Dispatcher(grid, len(consortium.sites)), consortium.held_out)
+
+
+def fit_once(study: Study, consortium: Consortium) -> tuple[Scaler, list[Fitted], Traffic]:
+    """Each candidate on all the cases, with no folds, and so uncalibrated."""
+    with local_grid(study, consortium) as grid:
+        rounds = Rounds(study, Dispatcher(grid, len(consortium.sites)))
+        sites = rounds.sites()
+        features, scope = agreed_features(sites), Scope(tuple(agreed_classes(study, sites)))
+        everyone = drive(enrol(study, sites, scope, len(features)), rounds).federation
+        everyone = replace(everyone, feature_views=tuple(views_of(features, study.views)))
+        scaler = drive(fit_scaler(everyone, study.standardisation), rounds)
+        before = dict(rounds.traffic)
+        models = drive(train(everyone, scaler, study.candidates()), rounds)
+    return scaler, models, Traffic(**{key: n - before[key] for key, n in rounds.traffic})
 
 
 def mean_of(scores: Sequence[float], folds: int = 0) -> Estimate:

@@ -2,7 +2,6 @@
 
 from ...common.errors import Refusal
 from ...common.methods.catalogue import method_named
-from ...common.methods.private_descent import ROUNDS
 from ...common.privacy.fixed_point import LONG_PLACES
 from ...common.study import Study
 from ..site import Site
@@ -53,7 +52,7 @@ def _sums(study: Study, site: str) -> list[str]:
     )
     training = (
         "whether it holds any of the server's held-out cases; fold sizes; each feature's sum and "
-        f"spread by class; the gradients or weight changes of {methods}; "
+        f"spread by class; the gradients, histograms or covariances that train {methods}; "
     )
     return [
         "- In the report's cohort table: its patients by class, merged with others if it is small.",
@@ -69,11 +68,11 @@ def _most_bytes(study: Study, site: str, features: int) -> int:
     tally = len(candidates) * classes * 2 * SCORE_BINS * SHORT_BYTES
     if study.role_of(site) == "validates":
         return tally
-    training = sum(
-        method_named(each.method).size(each.settings, features, classes)
-        * (getattr(each.settings, "rounds", 0) or ROUNDS[1])
-        * SHORT_BYTES
-        for each in candidates
+    sources = {getattr(each.settings, "on", "features") for each in candidates} - {"features"}
+    fits = [(each.method, each.settings) for each in candidates]
+    fits += [(name, method_named(name).SETTINGS()) for name in sources]
+    training = SHORT_BYTES * sum(
+        method_named(name).numbers_sent(settings, features, classes) for name, settings in fits
     )
     if study.private:
         return training

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from ...common.columns import Columns
 from ...common.errors import FedlungError
-from ...common.settings import Settings, read_toml
+from ...common.settings import Settings, read_toml, unknown_name
 from ...common.study import Epsilon, ListPath, SiteSettings, Study
 
 FORMAT = 1
@@ -46,6 +46,7 @@ class SiteSetup(Settings):
     policy: Policy = Policy()
     set_aside: bool = False
     records: ListPath | None = None  # for the ledger and the cohorts served
+    masking_keys: dict[str, str] = {}  # fingerprints that other sites gave by another route
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -55,6 +56,9 @@ class SiteSetup(Settings):
         """The study in this hospital's own words, if it is one that the hospital can serve."""
         if self.name not in study.site:
             raise FedlungError(f"The study '{study.name}' has no site called '{self.name}'.")
+        for name in self.masking_keys.keys() - study.site.keys():
+            unknown = unknown_name("site", name, list(study.site))
+            raise FedlungError(f"site.toml: masking_keys: {unknown}")
         if objections := self.policy.objections(study):
             raise FedlungError(f"This site's policy refuses the study: {'; '.join(objections)}.")
         own = study.site[self.name]
@@ -84,6 +88,10 @@ cases = "cases.csv"
 
 # Name one folder in every study of the same patients, so that their privacy spending adds up.
 # records = "/var/lib/fedlung/records"
+
+# Another site's key is trusted as first seen, unless it is named here as that site's own
+# `fedlung site check` prints it. Naming it also accepts a key that has changed.
+# masking_keys = {{ "south" = "caaf 7978 7166 3f50 a4b2 1aa0 c983 b578" }}
 
 [policy]
 smallest_cell = 5

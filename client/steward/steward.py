@@ -138,8 +138,8 @@ class Steward:
                 f"It has not approved this study. It approved {self._digest[:12]}, and the server "
                 f"runs {run.study[:12]}; their settings, features or sites differ."
             )
-        own = {self.site.name: self._seal.public_key}
-        require_same_roster(run, self._study, own, Records(self._folder / "roster.jsonl"))
+        vouched = self._setup.masking_keys | {self.site.name: self.fingerprint}
+        require_same_roster(run, self._study, vouched, Records(self._folder / "roster.jsonl"))
         self._ledger.require_room(run.id)
         if not self._study.private:
             self._history.require_safe_roster(run)
@@ -150,6 +150,7 @@ class Steward:
         described = self.description.model_dump(exclude={"features"})
         self._audit.add(opened=run.id, study=run.study, cases=cases, described=described)
         self._opened, self._recorded = run, False
+        console.print(f"Serving the run {run.id[:12]}.")
 
     def _stored(self, request: str, path: Path) -> bytes:
         """A mask must never cover two values, so a repeated request is not worked out again."""

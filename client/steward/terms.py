@@ -4,38 +4,62 @@ from typing import Any
 
 from ...common.batches import RunHeader
 from ...common.errors import Refusal, listed
-from ...common.methods.catalogue import METHODS
+from ...common.methods.catalogue import ENCODERS, installed, methods_behind
+from ...common.methods.fitted import Fitted
 from ...common.packing import unpack
 from ...common.privacy.masking import fingerprint
 from ...common.study import Study
 from .records import Records
 
 VALIDATING = {"census.headcount", "tallies.tally", "tallies.scatter"}
+# Modules of steps that are no method themselves, and the methods that may run them.
+SHARED = {
+    "linear": ["svm", "awdr"],
+    "trees": ["forest", "boosting"],
+    "moments": ["selected"],
+    "selectors": ["selected"],
+}
 
 
-def require_same_roster(run: RunHeader, study: Study, own: dict[str, str], pins: Records) -> None:
-    """The sites are the study's, and each has the key with which it was first seen."""
+def require_same_roster(
+    run: RunHeader, study: Study, vouched: dict[str, str], pins: Records
+) -> None:
+    """The sites are the study's, and each has its `vouched` fingerprint, or else its first one."""
     if odd := run.keys.keys() ^ study.site.keys():
         raise Refusal(
             f"The roster has changed: the approved study differs in {listed(sorted(odd))}."
         )
-    pinned = {entry["site"]: entry["key"] for entry in pins.read()} | own
-    if swapped := [name for name, key in run.keys.items() if pinned.get(name, key) != key]:
-        raise Refusal(f"The roster has changed: {listed(swapped)} has another key than before.")
-    for name in sorted(run.keys.keys() - pinned):
-        pins.add(site=name, key=run.keys[name], fingerprint=fingerprint(run.keys[name]))
+    offered = {name: fingerprint(key) for name, key in sorted(run.keys.items())}
+    pinned = {entry["site"]: entry["fingerprint"] for entry in pins.read()}
+    known = offered | pinned | vouched
+    if swapped := [name for name in offered if _digits(known[name]) != _digits(offered[name])]:
+        raise Refusal(
+            f"The roster has changed: {listed(swapped)} has another key than this site knows. "
+            "A new key is accepted once it stands under masking_keys in this site's site.toml."
+        )
+    for name in offered:
+        if pinned.get(name) != offered[name]:
+            pins.add(site=name, key=run.keys[name], fingerprint=offered[name])
+
+
+def _digits(fingerprint: str) -> str:
+    return "".join(fingerprint.lower().split())
 
 
 def require_approved_steps(batch: dict[str, Any], study: Study, site: str) -> None:
     validates = study.role_of(site) == "validates"
+    approved = {*ENCODERS, *study.chosen_methods}
+    approved = approved.union(*(methods_behind(c.method, c.settings) for c in study.candidates()))
     for name, _, arguments, _, release in batch["requests"]:
-        for method in _methods_in(name, arguments) - study.chosen_methods.keys():
+        for method in _methods_in(name, arguments, approved) - approved:
             raise Refusal(f"The method {method} is no part of the approved study.")
         if validates and name not in VALIDATING:
             raise Refusal("This site only validates, and was asked for more.")
         if release and not all(0 < term < float("inf") for term in release):
             raise Refusal("The request's bound and cost must be positive numbers.")
-    for _, deal, _, tested, scaler in map(unpack, batch["scopes"].values()):
+    for _, deal, _, tested, scaler, encoders in map(unpack, batch["scopes"].values()):
+        for method in _methods_of(encoders) - (set() if study.private else approved):
+            raise Refusal(f"The method {method} is no part of the approved study.")
         if deal and deal[:2] != [study.folds, study.seed]:
             raise Refusal("The folds are not those of the approved study.")
         # Folds, offsets and a site's own scale all let one patient move other patients' values.
@@ -43,10 +67,17 @@ def require_approved_steps(batch: dict[str, Any], study: Study, site: str) -> No
             raise Refusal("A private study allows no folds, and no scaling fitted at a site.")
 
 
-def _methods_in(step: str, arguments: list[Any]) -> set[str]:
-    module = step.partition(".")[0]
+def _methods_in(step: str, arguments: list[Any], approved: set[str]) -> set[str]:
+    module = step.rpartition(".")[0]
     if module == "averaging":
-        return _methods_in(arguments[0], [])
-    if module == "tallies":
-        return {method for method, _ in arguments[0]}
-    return {name for name, home in METHODS.items() if home == module}
+        return _methods_in(arguments[0], [], approved)
+    if module in ("tallies", "calibration"):
+        return _methods_of(arguments[0])
+    if module in ("census", "standardisation") or step == "moments.powers":
+        return set()
+    owners = SHARED.get(module) or [name for name, home in installed().items() if home == module]
+    return {next(filter(approved.__contains__, owners), owners[0]) if owners else module}
+
+
+def _methods_of(models: list[Any]) -> set[str]:
+    return {name for model in models for name in Fitted.of(model).methods()}

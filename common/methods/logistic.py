@@ -1,5 +1,7 @@
 """Logistic regression with an L2 penalty and balanced classes: scikit-learn's objective."""
 
+import math
+
 import numpy as np
 from pydantic import Field
 
@@ -7,41 +9,36 @@ from ..cases import Array, Cases
 from ..federation import Federation
 from ..privacy.clipping import Contributions
 from ..steps import step
+from . import linear
 from .averaging import average
-from .bfgs import minimise
 from .descent import Gradient, Training
-from .private_descent import Pace, descend_privately
+from .fitted import log_probabilities
+from .fitting import Baseline
+from .private_descent import Pace, descend_privately, most_rounds
 
 
-class Logistic(Training):
+class Logistic(Baseline, Training):
     c: float = Field(default=0.01, gt=0)  # the inverse of the penalty
     rounds: int = Field(default=300, ge=1, le=100_000)  # summed gradients stop once they converge
 
 
 SETTINGS, PRIVATE = Logistic, Pace
 GRID = {"c": [0.01, 0.001, 0.003, 0.03, 0.1, 0.3, 1.0]}
+logits = linear.logits
 
 
 async def fit(federation: Federation, settings: Logistic | Pace) -> dict[str, Array]:
-    classes = len(federation.counts)
-    shape = (federation.width + 1, 1 if classes == 2 else classes)  # the last row is the intercept
+    shape = linear.shape_of(federation.width, len(federation.counts))
     if isinstance(settings, Pace):
-        return {"weights": await _fit_privately(federation, settings, shape)}
-    penalty = np.full(shape, 1 / settings.c)
-    penalty[-1] = 0
-    penalty, start = penalty.ravel(), np.zeros(penalty.size)
-    class_weights = federation.class_weights
-
-    async def objective(weights: Array) -> tuple[float, Array]:
-        total = await federation.sum(gradient, weights, [], class_weights)
-        pull = penalty * weights
-        return float(total.loss + pull @ weights / 2), total.gradient + pull
-
-    if settings.training == "gradients":
-        weights = await minimise(objective, start, settings.rounds)
+        weights = await _fit_privately(federation, settings, shape)
+    elif settings.training == "gradients":
+        weights = await linear.minimise_penalised(
+            federation, gradient, 1 / settings.c, settings.rounds, seed=[]
+        )
     else:
-        fixed, decay = {"class_weights": class_weights}, penalty / federation.counts.sum()
-        weights = await average(federation, gradient, start, settings, fixed, decay)
+        decay = linear.penalties(shape, 1 / settings.c) / federation.counts.sum()
+        fixed = {"class_weights": federation.class_weights}
+        weights = await average(federation, gradient, np.zeros(decay.size), settings, fixed, decay)
     return {"weights": weights.reshape(shape)}
 
 
@@ -64,10 +61,7 @@ async def _fit_privately(federation: Federation, pace: Pace, shape: tuple[int, i
 
 @step
 def gradient(cases: Cases, weights: Array, seed: list[int], class_weights: Array) -> Gradient:
-    losses, errors = _errors(cases, weights.reshape(cases.x.shape[1] + 1, -1))
-    say = class_weights[cases.y]
-    errors = errors * say[:, None]
-    return Gradient(say @ losses, np.concatenate([(errors.T @ cases.x).T.ravel(), errors.sum(0)]))
+    return linear.summed(cases, *_errors(cases, weights), class_weights)
 
 
 @step
@@ -79,21 +73,15 @@ def case_gradients(
     return Contributions([(cases.x, errors), (levers, errors)], say[cases.y])
 
 
-def size(settings: Logistic | Pace, features: int, classes: int) -> int:
-    return (features + 1) * (1 if classes == 2 else classes)
+def numbers_sent(settings: Logistic | Pace, features: int, classes: int) -> int:
+    return most_rounds(settings) * math.prod(linear.shape_of(features, classes))
 
 
-def logits(weights: dict[str, Array], x: Array) -> Array:
-    matrix = weights["weights"]
-    scores = x @ matrix[:-1] + matrix[-1]
-    return scores if matrix.shape[1] > 1 else scores * (0, 1)  # of two classes, the first is 0
-
-
-def _errors(cases: Cases, matrix: Array) -> tuple[Array, Array]:
+def _errors(cases: Cases, weights: Array) -> tuple[Array, Array]:
     """Each case's cross-entropy, and its slope along each column's score."""
-    scores = logits({"weights": matrix}, cases.x)
-    log_p = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
-    return -(cases.members * log_p).sum(1), (np.exp(log_p) - cases.members)[:, -matrix.shape[1] :]
+    scores = linear.scores(weights, cases.x)
+    log_p = log_probabilities(linear.for_each_class(scores))
+    return -(cases.members * log_p).sum(1), (np.exp(log_p) - cases.members)[:, -scores.shape[1] :]
 
 
 def _levered(matrix: Array, lever: float) -> Array:

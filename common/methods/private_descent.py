@@ -11,6 +11,7 @@ from ..privacy.clipping import Contributions
 from ..privacy.noise import Release
 from ..settings import Settings
 from ..steps import Step
+from .descent import Training
 
 ROUNDS = 10, 150  # the fewest and the most that are chosen
 
@@ -21,6 +22,10 @@ class Pace(Settings):
     rounds: int = Field(default=0, ge=0, le=100_000)
     clip: float = Field(default=0, ge=0)
     learning_rate: float = Field(default=0, ge=0)
+
+
+def most_rounds(settings: Pace | Training) -> int:
+    return settings.rounds or ROUNDS[1]
 
 
 async def descend_privately(

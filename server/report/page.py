@@ -4,7 +4,7 @@ from base64 import b64encode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ...common.views import views_of
+from ...common.views import view_sizes
 from ..conduct import Outcome
 from .figures import class_style, roc_figure
 
@@ -35,7 +35,7 @@ def render(outcome: Outcome) -> str:
     return pages.get_template("report.html").render(
         results=results,
         study=outcome.study,
-        views=views_of(outcome.model.card.features),
+        views=view_sizes(outcome.model.card.features, outcome.study.views),
         scaler=outcome.model.scaler,
         panels=panels,
     )

@@ -14,15 +14,9 @@ import psutil
 import torch
 import typer
 
-from ...common.federation import Scope, drive
-from ...common.standardisation import fit_scaler
 from ...common.study import Study
-from ...server.dispatch import Dispatcher
-from ...server.enrolment import enrol
-from ...server.exchange import Rounds
-from ...server.training import train
-from ..consortium import Consortium, load
-from ..engines import local_grid
+from ..consortium import load
+from ..repeats import fit_once
 from ..synthetic_tables import CLASSES, PAPER_TRAINING, write_synthetic_tables
 from .stock_flower import Network, descend, seconds_on_flower
 
@@ -50,7 +44,7 @@ def main(rounds: int = 100, repeats: int = 5, flower: bool = True) -> None:
             descend(network, torch.optim.Adam(network.parameters()), (x, y), rounds)
 
         pairs = [
-            (_seconds(lambda: _one_fit(study, consortium)), _seconds(pooled))
+            (_seconds(lambda: fit_once(study, consortium)), _seconds(pooled))
             for _ in range(repeats + 1)
         ]
         ours, plain = map(median, zip(*pairs[1:], strict=True))
@@ -70,14 +64,6 @@ def main(rounds: int = 100, repeats: int = 5, flower: bool = True) -> None:
             ["simulate", paper, "--method=dsae", "--out", folder / "a"],
         )
         _command(f"a default study, 800 x {FEATURES}", ["simulate", larger, "--out", folder / "b"])
-
-
-def _one_fit(study: Study, consortium: Consortium) -> None:
-    with local_grid(study, consortium) as grid:
-        sites = Rounds(study, Dispatcher(grid, len(consortium.sites)))
-        enrolled = drive(enrol(study, sites.sites(), Scope(CLASSES), FEATURES), sites)
-        scaler = drive(fit_scaler(enrolled.federation, "pooled"), sites)
-        drive(train(enrolled.federation, scaler, study.candidates()), sites)
 
 
 def _seconds(work: Callable[[], object]) -> float:

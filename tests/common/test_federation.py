@@ -5,7 +5,8 @@ import pytest
 from fedlung import FedlungError
 from fedlung.common import batches
 from fedlung.common.cases import Cases, keys_of
-from fedlung.common.folds import Deal
+from fedlung.common.census import lots
+from fedlung.common.folds import dealt
 from fedlung.common.packing import pack, unpack
 from fedlung.common.steps import step_named
 from hypothesis import given
@@ -72,12 +73,10 @@ def test_a_patients_scans_share_a_fold_and_folds_are_even(scans, seed):
     patients, labels = (np.array([scan[at] for scan in scans], int) for at in (0, 1))
     keys = keys_of(str(patient).encode() for patient in patients)
     cases = Cases("a", 3, np.zeros((len(scans), 1)), labels, keys, keys, np.zeros(0))
-    fold = Deal(5, seed, {"a": [0, 1, 2]}).fold_of(cases)
-    assert len(set(zip(patients, fold, strict=True))) == len(set(patients))
+    counts = lots.function(cases, 5, seed).patients
+    fold = dealt(counts, 5, seed).fold_of(cases)
+    assert len(set(zip(patients, fold, strict=True))) == len(set(patients)) == counts.sum()
     for label in range(3):
-        dealt = {
-            p: f
-            for p, f in zip(patients, fold, strict=True)
-            if labels[patients == p].min() == label
-        }
-        assert np.ptp(np.bincount(list(dealt.values()), minlength=5)) <= 1
+        pairs = zip(patients, fold, strict=True)
+        own = {p: f for p, f in pairs if labels[patients == p].min() == label}
+        assert np.ptp(np.bincount(list(own.values()), minlength=5)) <= counts[label].max()

@@ -37,7 +37,7 @@ def test_with_shuffled_labels_every_score_is_at_chance(tables, run):
 def test_site_effects_fool_only_ordinary_cross_validation(tables, run):
     found = []
     for seed in range(8):
-        held_out = {f"new-{number}": (10, 0, 0) for number in range(10)} | {"x": (0, 40, 40)}
+        held_out = {f"new-{n}": (6, 0, 0) if n % 2 else (0, 3, 3) for n in range(40)}
         cases, held = tables(PAPER_TRAINING, held_out, signal=0, site_effect=1, seed=seed)
         done = run(cases, validation=held, methods=GRID, standardisation="pooled", seed=seed)
         winner = done.results.winner
@@ -47,7 +47,7 @@ def test_site_effects_fool_only_ordinary_cross_validation(tables, run):
         assert {"site-confounding", "held-out-confounding"} <= codes(done)
     within, held_out, ordinary = np.mean([[each.value for each in row] for row in found], 0)
     assert within == pytest.approx(0.5, abs=0.03)
-    assert held_out == pytest.approx(0.5, abs=0.1)
+    assert held_out == pytest.approx(0.5, abs=0.05)
     assert ordinary > 0.75
     first_screen = done.report.read_text().partition("<h2>")[0]
     assert re.findall("<h3>(.*?)</h3>", first_screen) == ["Held-out AUC", "Within-hospital AUC"]

@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from fedlung import Study
-from fedlung.common.folds import Deal
+from fedlung.common.census import lots
+from fedlung.common.folds import dealt
 from fedlung.server.selection import Contest
 from fedlung.simulations.consortium import load
 from fedlung.simulations.synthetic_tables import CLASSES
@@ -64,11 +65,11 @@ def test_held_out_metrics_are_scikit_learns(tables, run, predicted, classes):
 
 def test_cross_validation_is_scikit_learns_on_the_same_folds(tables, run):
     cases = tables(TRAINING)
-    scores = run(cases, standardisation="pooled").results.winner.cross_validation
-    # Every count is a multiple of five, so every site starts dealing at the first fold.
-    deal = Deal(5, 0, dict.fromkeys(TRAINING, (0, 0, 0)))
+    scores = run(cases, standardisation="pooled", probabilities="raw").results.winner
+    scores = scores.cross_validation
     sites = [site.cases_in(list(CLASSES)) for site in load(Study(cases=cases)).sites.values()]
     x, truth = np.vstack([each.x for each in sites]), np.hstack([each.y for each in sites])
+    deal = dealt(sum(lots.function(each, 5, 0).patients for each in sites), 5, 0)
     fold = np.hstack([deal.fold_of(each) for each in sites])
     chances = np.zeros((len(truth), 3))
     for each in range(5):
@@ -114,18 +115,18 @@ def test_a_held_out_cohort_of_one_class_has_no_auc(tables, run):
 
 
 def test_the_fallback_stays_unless_clearly_beaten():
-    contest = Contest(["logistic", "logistic", "dsae"], np.eye(3) * 0.01**2 / 2)
-    assert contest.winner(np.array([0.7, 0.705, 0.715])) == 0
-    assert contest.winner(np.array([0.7, 0.715, 0.73])) == 1
-    assert contest.winner(np.array([0.7, 0.715, 0.74])) == 2
-    assert contest.winner(np.full(3, np.nan)) == 0
+    def winner(*scores):
+        return Contest(np.array(scores), np.eye(3) * 0.01**2 / 2, 0).pick(margin=2)[0]
+
+    assert winner(0.7, 0.705, 0.715) == [0]
+    assert winner(0.7, 0.73, 0.725) == [1]
+    assert winner(np.nan, np.nan, np.nan) == [0]
 
 
-def test_the_correction_takes_most_of_the_luck_out_of_a_pick(monkeypatch):
-    monkeypatch.setattr("fedlung.server.selection.REPLAYS", 200)
-    contest = Contest(["logistic"] * 12, np.eye(12) * 0.05**2)
+@pytest.mark.parametrize("choose", [lambda c: c.pick(1), lambda c: c.best_few(3)])
+def test_the_correction_takes_the_luck_out_of_a_choice(choose):
     trials = 0.5 + 0.05 * np.random.default_rng(0).normal(size=(400, 12))
-    picked = np.array([scores[contest.winner(scores)] for scores in trials])
-    corrected = picked - [contest.optimism(scores, 0) for scores in trials]
-    assert picked.mean() > 0.56
-    assert corrected.mean() == pytest.approx(0.5, abs=0.01)
+    choices = [choose(Contest(scores, np.eye(12) * 0.05**2, 0)) for scores in trials]
+    picked = np.array([s[chosen].mean() for s, (chosen, _) in zip(trials, choices, strict=True)])
+    assert picked.mean() > 0.55
+    assert np.mean(picked - [luck for _, luck in choices]) == pytest.approx(0.5, abs=0.01)

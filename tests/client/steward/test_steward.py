@@ -133,7 +133,7 @@ def test_every_reply_is_in_the_audit_log_and_within_the_bytes_disclosed(hospital
     lines = (hospitals.folder / "south/audit.jsonl").read_text().splitlines()
     logged = [entry for entry in map(json.loads, lines) if "reply" in entry]
     assert [entry["reply"] for entry in logged] == [sha256(reply).hexdigest() for reply in replies]
-    assert logged[2]["steps"] == {"standardisation.class_sums [[2, 30], [2, 30]]": 6}
+    assert logged[3]["steps"] == {"standardisation.class_sums [[2, 30], [2, 30]]": 6}
     told = float(hospitals.steward("south").disclosure().split("at most about ")[1].split()[0])
     assert told / 5 < sum(map(len, replies)) / 1e6 < told
 
@@ -142,7 +142,7 @@ def test_every_reply_is_in_the_audit_log_and_within_the_bytes_disclosed(hospital
 def test_a_stopped_run_carries_on_from_its_last_round(request, tmp_path, which):
     hospitals, journal = request.getfixturevalue(which), tmp_path / "journal"
     with pytest.raises(Stopped):
-        hospitals.run(stop_at=4 * 7 + 2, journal=journal)
+        hospitals.run(stop_at=4 * 8 + 2, journal=journal)
     unfinished = hospitals.wire[-2:]
     outcome = hospitals.run(journal=journal)
     training = [each for each in hospitals.wire if b"gradient" in each[1]]
@@ -166,7 +166,7 @@ def test_a_run_cannot_carry_on_with_other_cases(hospitals, tmp_path):
 def test_an_old_request_is_not_answered_twice(hospitals):
     hospitals.run()
     with pytest.raises(FedlungError, match="answered this before"):
-        hospitals.steward("east").reply(hospitals.wire[8][1])
+        hospitals.steward("east").reply(hospitals.wire[12][1])
 
 
 def test_the_ledger_remembers_across_runs_and_restarts(private):
@@ -272,7 +272,7 @@ def test_nothing_leaves_if_the_audit_log_cannot_be_written(hospitals):
 
 def test_a_site_whose_values_are_not_finite_says_so(hospitals):
     hospitals.run()
-    batch = unpack(hospitals.wire[24][1])
+    batch = unpack(next(asked for _, asked, _ in hospitals.wire if b"gradient" in asked))
     batch["requests"][0][2][0] = np.full(31, np.nan)
     with np.errstate(invalid="ignore"), pytest.raises(FedlungError, match="not finite"):
         hospitals.steward("east").reply(pack(batch))
@@ -301,3 +301,20 @@ def test_the_template_is_a_valid_site_file(tmp_path):
         tmp_path / "cases.csv",
         3,
     )
+
+
+def test_a_site_can_name_another_sites_key_ahead_or_after_a_change(hospitals):
+    first = hospitals.steward("south").fingerprint
+    (hospitals.folder / "south/masking-key.jsonl").unlink()
+    hospitals.setups["north"] = {"masking_keys": {"south": first}}
+    with pytest.raises(FedlungError, match="south has another key"):
+        hospitals.run()
+    (hospitals.folder / "south/masking-key.jsonl").unlink()  # which east has pinned by now
+    third = hospitals.steward("south").fingerprint.upper().replace(" ", "")
+    hospitals.setups = {name: {"masking_keys": {"south": third}} for name in LAYOUT}
+    hospitals.run()
+    hospitals.setups = {}
+    assert hospitals.run().results.training.sites == len(LAYOUT)
+    hospitals.setups["north"] = {"masking_keys": {"suoth": third}}
+    with pytest.raises(FedlungError, match=r"masking_keys.*suoth"):
+        hospitals.steward("north")

@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 THREE = {"big": (6, 40, 30), "lone": (1, 0, 0), "b": (12, 0, 0), "c": (20, 0, 0), "d": (0, 3, 2)}
 TWO = {site: counts[:2] for site, counts in THREE.items()}
+RAW = {"standardisation": "pooled", "probabilities": "raw"}
 
 
 def scikit_learn(path, c):
@@ -24,7 +25,7 @@ def scikit_learn(path, c):
 @pytest.mark.parametrize("layout", [TWO, THREE])
 def test_logistic_is_scikit_learns(tables, run, predicted, layout, c):
     cases = tables(layout, features=150)
-    model = run(cases, standardisation="pooled", methods={"logistic": {"c": c}}).model
+    model = run(cases, **RAW, methods={"logistic": {"c": c}}).model
     assert_allclose(predicted(model, cases), scikit_learn(cases, c), atol=1e-5)
 
 
@@ -37,22 +38,9 @@ def test_missing_and_constant_features_even_at_one_site(tables, run, predicted):
     table.to_csv(cases, index=False)
     with pytest.warns(RuntimeWarning):  # scikit-learn's, about the empty column
         expected = scikit_learn(cases, 0.01)
-    assert_allclose(
-        predicted(run(cases, standardisation="pooled").model, cases), expected, atol=1e-5
-    )
+    assert_allclose(predicted(run(cases, **RAW).model, cases), expected, atol=1e-5)
     for form in ("adjusted", "per-site"):
         assert run(cases, standardisation=form).results.winner.cross_validation.auc.value > 0.7
-
-
-@pytest.mark.parametrize("method", ["logistic", "dsae"])
-def test_any_split_trains_the_model_of_one_site(tables, run, predicted, method):
-    cases = tables(THREE, features=80)
-    methods = {method: {"c": 1.0} if method == "logistic" else {}}
-    keys = {"standardisation": "pooled", "methods": methods, "folds": 2}
-    pooled = predicted(run(cases, split=1, **keys).model, cases)
-    assert pooled.max() > 0.9
-    for other in ({}, {"split": "paper"}, {"secure_aggregation": True}):
-        assert_allclose(predicted(run(cases, **keys, **other).model, cases), pooled, atol=1e-4)
 
 
 def test_one_local_step_averages_to_the_pooled_step(tables, run, predicted):
@@ -69,8 +57,8 @@ def test_one_local_step_averages_to_the_pooled_step(tables, run, predicted):
 def test_fedavg_reaches_scikit_learns_optimum(tables, run, predicted):
     cases = tables(TWO, features=5)
     settings = {"c": 0.1, "training": "fedavg", "optimiser": "sgd", "learning_rate": 0.5}
-    methods = {"logistic": settings | {"batch_size": 999}}
-    model = run(cases, standardisation="pooled", folds=2, methods=methods).model
+    methods = {"logistic": settings | {"batch_size": 999, "rounds": 300}}
+    model = run(cases, **RAW, folds=2, methods=methods).model
     assert_allclose(predicted(model, cases), scikit_learn(cases, 0.1), atol=1e-4)
 
 

@@ -10,7 +10,7 @@ from fedlung.client import sealing
 from fedlung.client.site import Site
 from fedlung.common import census
 from fedlung.common.cases import Cases
-from fedlung.common.methods import dsae, logistic
+from fedlung.common.methods import dsae, logistic, network
 from fedlung.common.packing import pack, unpack
 from fedlung.common.privacy.accounting import cost_of, epsilon_of
 from fedlung.common.privacy.noise import noised
@@ -25,7 +25,7 @@ WIDTH, CLASSES = 6, 3
 UNITS = [WIDTH, 8, 6, 4]
 DESIGN = {"units": UNITS, "dropout": 0.5, "reconstruction": 0.1}
 SAY = np.array([1.0, 0.5, 7.0])  # a say past 1 must not raise the bound
-NETWORK = dsae.initial_weights(dsae.layer_shapes(UNITS, CLASSES), 0)
+NETWORK = network.initial_weights(dsae.layer_shapes(DESIGN, CLASSES), 0)
 BOUNDED = {
     census.class_counts: (),
     logistic.case_gradients: (np.linspace(-1, 1, (WIDTH + 1) * CLASSES), [0], SAY, 2.0),
@@ -79,12 +79,12 @@ def test_clipped_gradients_are_opacuss():
     from fedlung.simulations.benchmarks.stock_flower import Network
 
     torch.manual_seed(0)
-    x, y, network = 3 * torch.randn(9, WIDTH), torch.arange(9) % 3, Network(WIDTH, CLASSES)
-    network.supervisor[1].p = 0.0
-    weights = torch.cat([each.detach().ravel() for each in network.parameters()]).numpy()
+    x, y, theirs = 3 * torch.randn(9, WIDTH), torch.arange(9) % 3, Network(WIDTH, CLASSES)
+    theirs.supervisor[1].p = 0.0
+    weights = torch.cat([each.detach().ravel() for each in theirs.parameters()]).numpy()
     with pytest.warns(UserWarning, match="backward hook"):
-        opacus.GradSampleModule(network)(x, y).backward()
-    each = torch.cat([each.grad_sample.flatten(1) for each in network.parameters()], 1)
+        opacus.GradSampleModule(theirs)(x, y).backward()
+    each = torch.cat([each.grad_sample.flatten(1) for each in theirs.parameters()], 1)
     bound = float(each.norm(dim=1).median())
     expected = (each * (bound / each.norm(dim=1, keepdim=True)).clamp(max=1)).sum(0).numpy()
     cases = cases_of(x.double().numpy(), y.numpy(), range(9))
@@ -135,7 +135,7 @@ def one_round(study, step, arguments, release, number=0, sites=None):
     keys = {name: site.description.public_key for name, site in sites.items()}
     width = len(sites["a"].cohort.features)
     scaler = ["pooled", np.zeros(width), np.ones(width), np.zeros((2, width)), 0.0, 0.0]
-    scope = np.frombuffer(pack([["covid", "non-covid"], None, None, False, scaler]), np.uint8)
+    scope = np.frombuffer(pack([["covid", "non-covid"], None, None, False, scaler, []]), np.uint8)
     request = pack(
         {
             "run": {"id": "", "study": "", "keys": keys, "small": []},

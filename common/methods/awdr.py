@@ -1,0 +1,109 @@
+"""Adaptive-weighted discriminative regression, then an extreme learning machine (MV-COVIDet).
+
+With the margins M and the view weights alpha at their best, the paper's objective is the squared
+hinge loss plus lambda (sum over views of |W_v|)^2, and alpha_v is proportional to |W_v|. That has
+a kink wherever a view drops out. Writing W_v = s_v U_v smooths it away, since |W_v| is the least
+that (s_v^2 + |U_v|^2) / 2 can be; so BFGS does the work of the paper's alternation.
+"""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from ..cases import Array, Cases
+from ..federation import Federation
+from ..settings import Settings
+from ..steps import step
+from . import linear
+from .bfgs import minimise
+
+MACHINE_RIDGE = 1.0  # hundreds of units on so few inputs are nearly collinear
+
+
+class Awdr(Settings):
+    penalty: float = Field(default=100, gt=0)  # the paper's lambda
+    view_weights: Literal["learned", "equal"] = "learned"
+    hidden_units: int = Field(default=220, ge=1, le=4000)
+    rounds: int = Field(default=300, ge=1, le=100_000)  # it stops once it converges
+
+
+SETTINGS = Awdr
+PRIVATE = "its line search needs exact losses. Use logistic."
+GRID = {"view_weights": ["learned", "equal"], "penalty": [100, 10, 1000]}
+
+
+async def fit(federation: Federation, settings: Awdr) -> dict[str, Array]:
+    views = len(federation.view_names)
+    if settings.view_weights == "equal":
+        strength, alpha = 2 * settings.penalty * views, np.ones(views)
+        projection = await linear.minimise_penalised(
+            federation, linear.squared_hinge, strength, settings.rounds
+        )
+    else:
+        projection = await _project(federation, settings)
+        alpha = np.sqrt(np.bincount(federation.views, (projection[:-1] ** 2).sum(1), views)) + 1e-30
+    random = np.random.default_rng(federation.seed)
+    hidden = random.uniform(-1, 1, (projection.shape[1] + 1, settings.hidden_units))
+    sums = await federation.sum(machine_sums, projection, hidden, federation.class_weights)
+    output = np.linalg.solve(sums.squares + MACHINE_RIDGE * np.eye(len(sums.squares)), sums.targets)
+    return {
+        "projection": projection,
+        "hidden": hidden,
+        "output": output,
+        "view_weights": alpha / alpha.sum(),
+    }
+
+
+async def _project(federation: Federation, settings: Awdr) -> Array:
+    shape = linear.shape_of(federation.width, len(federation.counts))
+    views, view_of = len(federation.view_names), federation.views
+    start = np.concatenate([np.full(views, views**-0.5), np.zeros(math.prod(shape))])
+
+    def parts(point: Array) -> tuple[Array, Array, Array]:
+        s, u = point[:views], point[views:].reshape(shape)
+        return s, u, np.append(s[view_of], 1.0)[:, None]
+
+    async def objective(point: Array) -> tuple[float, Array]:
+        s, u, stretch = parts(point)
+        total = await federation.sum(
+            linear.squared_hinge, (u * stretch).ravel(), federation.class_weights
+        )
+        slope, norm = total.gradient.reshape(shape), (s @ s + (u[:-1] ** 2).sum()) / 2
+        pull = 2 * settings.penalty * norm
+        along_s = np.bincount(view_of, (slope * u)[:-1].sum(1), views) + pull * s
+        along_u = (slope * stretch).ravel() + linear.penalties(shape, pull) * u.ravel()
+        return float(total.loss + settings.penalty * norm**2), np.concatenate([along_s, along_u])
+
+    _, u, stretch = parts(await minimise(objective, start, settings.rounds))
+    return u * stretch
+
+
+class MachineSums(NamedTuple):
+    squares: Array  # (units, units)
+    targets: Array  # (units, columns)
+    compact = True  # pyright: ignore[reportGeneralTypeIssues]
+
+
+@step
+def machine_sums(
+    cases: Cases, projection: Array, hidden: Array, class_weights: Array
+) -> MachineSums:
+    units = _units(projection, hidden, cases.x)
+    weighted = units.T * class_weights[cases.y]
+    return MachineSums(weighted @ units, weighted @ linear.signs(cases))
+
+
+def logits(weights: dict[str, Array], x: Array) -> Array:
+    units = _units(weights["projection"], weights["hidden"], x)
+    return linear.for_each_class(units @ weights["output"])
+
+
+def _units(projection: Array, hidden: Array, x: Array) -> Array:
+    return (1 + np.tanh(linear.scores(hidden, linear.scores(projection, x)) / 2)) / 2  # sigmoid
+
+
+def numbers_sent(settings: Awdr, features: int, classes: int) -> int:
+    weights = math.prod(linear.shape_of(features, classes))
+    return settings.rounds * weights + settings.hidden_units * (settings.hidden_units + classes)

@@ -1,0 +1,36 @@
+"""Gaussian naive Bayes with equal priors: one sum."""
+
+import numpy as np
+from pydantic import Field
+
+from ..cases import Array
+from ..federation import Federation
+from ..moments import class_moments
+from .fitting import Baseline
+
+
+class NaiveBayes(Baseline):
+    # Added to every variance, as a fraction of the largest, so that a feature that is constant
+    # within one class does not decide alone.
+    smoothing: float = Field(default=0.01, gt=0)
+
+
+SETTINGS = NaiveBayes
+PRIVATE = "noise of the size that privacy needs swamps each feature's variance. Use logistic."
+GRID = {}
+
+
+async def fit(federation: Federation, settings: NaiveBayes) -> dict[str, Array]:
+    moments = await federation.once(class_moments)
+    largest = moments.pooled(federation.counts)[1].max() or 1.0
+    return {"mean": moments.mean, "variance": moments.variance + settings.smoothing * largest}
+
+
+def logits(weights: dict[str, Array], x: Array) -> Array:
+    mean, variance = weights["mean"], weights["variance"]
+    squares = x**2 @ (1 / variance).T - 2 * x @ (mean / variance).T
+    return -(squares + (mean**2 / variance + np.log(variance)).sum(1)) / 2
+
+
+def numbers_sent(settings: NaiveBayes, features: int, classes: int) -> int:
+    return 12 * classes * features  # two sums, in long numbers

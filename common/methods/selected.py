@@ -1,0 +1,86 @@
+"""Select features, prune those that correlate, and classify (the DL-MLP paper).
+
+The model that is kept averages the cross-validation folds' own models, each with the features
+that it selected.
+"""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from ..cases import Array
+from ..federation import Federation
+from ..moments import covariance
+from ..settings import Settings
+from . import boosting
+from .catalogue import method_named
+from .fitted import Fitted
+from .fitting import fit_method
+from .rescaling import rescaling
+from .selectors import L1_ROUNDS, SELECTORS, correlations, ranked
+
+PRUNED_AMONG = 10  # times the number of features wanted
+# Where their own defaults suit hundreds of features rather than dozens.
+CLASSIFIERS = {
+    "logistic": {"c": 0.1},
+    "svm": {"waves": 250},
+    "mlp": {"outer_units": 64, "inner_units": 32},
+    "boosting": {},
+}
+
+
+class Selected(Settings):
+    selector: Literal["l1-logistic", "lasso", "ridge", "boosting", "z-test", "mrmr"] = "l1-logistic"
+    classifier: Literal["logistic", "svm", "mlp", "boosting"] = "logistic"
+    features: int = Field(default=30, ge=1, le=300)  # at most
+    highest_correlation: float = Field(default=1.0, gt=0, le=1)  # 1 prunes nothing
+    average_folds: bool = True
+
+    def of_classifier(self) -> Settings:
+        return method_named(self.classifier).SETTINGS(**CLASSIFIERS[self.classifier])
+
+
+SETTINGS = Selected
+PRIVATE = "ranking hundreds of features privately would use up the budget. Use logistic."
+GRID = {"selector": list(SELECTORS), "classifier": list(CLASSIFIERS)}
+
+
+async def fit(federation: Federation, settings: Selected) -> Fitted:
+    order = ranked(await federation.once(SELECTORS[settings.selector]))
+    if settings.highest_correlation < 1:
+        order = order[: PRUNED_AMONG * settings.features]
+        spread = await federation.through(rescaling(order)).once(covariance)
+        order = order[_unlike(correlations(spread), settings.highest_correlation)]
+    chosen = rescaling(np.sort(order[: settings.features]))
+    model = await fit_method(
+        federation.through(chosen), settings.classifier, settings.of_classifier()
+    )
+    return model.after(chosen)
+
+
+def _unlike(alike: Array, highest: float) -> list[int]:
+    """Each in turn, unless it correlates too much with one already kept."""
+    kept: list[int] = []
+    for feature, row in enumerate(alike):
+        if (row[kept] <= highest).all():
+            kept.append(feature)
+    return kept
+
+
+def uses(settings: Selected) -> list[str]:
+    network = ["dsae"] if settings.classifier == "mlp" else []
+    return [
+        settings.classifier,
+        *network,
+        *(["boosting"] if settings.selector == "boosting" else []),
+    ]
+
+
+def numbers_sent(settings: Selected, features: int, classes: int) -> int:
+    selecting = {
+        "z-test": 12 * classes * features,
+        "boosting": boosting.numbers_sent(boosting.Boosting(), features, classes),
+    }.get(settings.selector, features * (features // 2 + L1_ROUNDS * classes))
+    classifier = method_named(settings.classifier)
+    return selecting + classifier.numbers_sent(settings.of_classifier(), settings.features, classes)

@@ -1,0 +1,62 @@
+"""A support vector machine with the squared hinge loss.
+
+Support vectors are patients, and cannot leave their site. So the Gaussian kernel is approximated
+by random Fourier features (Rahimi and Recht), on which the machine is linear.
+"""
+
+import math
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from ..cases import Array
+from ..federation import Federation
+from . import linear
+from .fitted import Fitted
+from .fitting import Baseline
+
+
+class Svm(Baseline):
+    c: float = Field(default=0.5, gt=0)  # the inverse of the penalty
+    kernel: Literal["gaussian", "linear"] = "gaussian"
+    gamma: float = Field(default=0.5, gt=0)  # scikit-learn's, times the number of features
+    waves: int = Field(default=1000, ge=1, le=20_000)  # each gives a sine and a cosine
+    rounds: int = Field(default=300, ge=1, le=100_000)  # it stops once it converges
+
+
+SETTINGS = Svm
+PRIVATE = "noise on its thousands of kernel weights would swamp them. Use logistic."
+GRID = {}
+logits = linear.logits
+
+
+async def fit(federation: Federation, settings: Svm) -> Fitted:
+    kernel = []
+    if settings.kernel == "gaussian":
+        sizes = np.array([federation.seed, federation.width, settings.waves])
+        kernel = [Fitted("svm", {"seed_and_sizes": sizes, "gamma": np.array([settings.gamma])})]
+    mapped = federation.through(*kernel)
+    weights = await linear.minimise_penalised(
+        mapped, linear.squared_hinge, 1 / settings.c, settings.rounds
+    )
+    return Fitted("svm", {"weights": weights}, kernel)
+
+
+def encode(weights: dict[str, Array], x: Array) -> Array:
+    """Features whose products approximate exp(-gamma x the mean squared difference)."""
+    directions = _directions(*weights["seed_and_sizes"].tolist())
+    angles = x @ directions * math.sqrt(2 * weights["gamma"][0] / x.shape[1])
+    return np.hstack([np.cos(angles), np.sin(angles)]) / math.sqrt(angles.shape[1])
+
+
+@lru_cache(maxsize=4)
+def _directions(seed: int, features: int, waves: int) -> Array:
+    # A stored model holds the seed alone, and NumPy promises never to change this generator.
+    return np.random.RandomState([seed % 2**32, seed >> 32]).standard_normal((features, waves))
+
+
+def numbers_sent(settings: Svm, features: int, classes: int) -> int:
+    width = 2 * settings.waves if settings.kernel == "gaussian" else features
+    return settings.rounds * math.prod(linear.shape_of(width, classes))
