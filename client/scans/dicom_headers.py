@@ -4,14 +4,16 @@ import math
 import sys
 import warnings
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pydicom
 from pydicom import Dataset
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
+from pydicom.tag import Tag
 from pydicom.uid import (
     UID,
     ExplicitVRBigEndian,
@@ -27,6 +29,7 @@ warnings.filterwarnings("ignore", module=r"pydicom\.")
 STRUCTURE_MODALITIES = ("RTSTRUCT", "SEG")
 NO_AGENT = {"", "0", "-", "n", "na", "n/a", "no", "none", "nil", "native", "no contrast"}
 REMEMBERED_FILES = 2**15
+REMEMBERED_VALUES = 256
 
 
 class Labels(NamedTuple):
@@ -113,7 +116,7 @@ def read_dataset(source: Path | BinaryIO, pixels: bool = False) -> Dataset:
 
 
 def frames_of(dataset: Dataset) -> tuple[Frame, ...]:
-    count = int(dataset.get("NumberOfFrames") or 1)
+    count = _whole(dataset, "NumberOfFrames") or 1
     groups = dataset.get("PerFrameFunctionalGroupsSequence")
     if not groups:
         return (_frame(dataset, None),) if count == 1 else _unplaced_frames(dataset, count)
@@ -131,16 +134,16 @@ def functional_group(dataset: Dataset, own: Dataset | None, sequence: str) -> Da
 
 
 def layout_of(dataset: Dataset) -> Layout:
-    allocated = dataset.get("BitsAllocated") or 0
+    allocated = _whole(dataset, "BitsAllocated")
     return Layout(
-        dataset.get("Rows") or 0,
-        dataset.get("Columns") or 0,
-        int(dataset.get("NumberOfFrames") or 1),
-        dataset.get("SamplesPerPixel") or 1,
-        dataset.get("PlanarConfiguration") or 0,
+        _whole(dataset, "Rows"),
+        _whole(dataset, "Columns"),
+        _whole(dataset, "NumberOfFrames") or 1,
+        _whole(dataset, "SamplesPerPixel") or 1,
+        _whole(dataset, "PlanarConfiguration"),
         allocated,
-        dataset.get("BitsStored") or allocated,
-        dataset.get("PixelRepresentation") or 0,
+        _whole(dataset, "BitsStored") or allocated,
+        _whole(dataset, "PixelRepresentation"),
         text(dataset, "PhotometricInterpretation") or "MONOCHROME2",
     )
 
@@ -154,11 +157,32 @@ def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
     return tuple(map(float, _values(dataset, keyword)))
 
 
-def _values(dataset: Dataset, keyword: str) -> list[Any]:
-    value = dataset.get(keyword)
+def _whole(dataset: Dataset, keyword: str) -> int:
+    return int(sum(_values(dataset, keyword)[:1]))
+
+
+def _values(dataset: Dataset, keyword: str) -> tuple[Any, ...]:
+    element = dataset.get_item(_tag(keyword))
+    if isinstance(element, RawDataElement):
+        known = dataset.original_character_set
+        encodings = (known,) if isinstance(known, str) else tuple(known)
+        return _decoded(element._replace(value_tell=0), encodings)
+    return () if element is None else _each(element.value)
+
+
+_tag = cache(Tag)
+
+
+# Decoding takes longer than parsing, and the files of a series repeat nearly every value.
+@lru_cache(maxsize=REMEMBERED_VALUES)
+def _decoded(element: RawDataElement, encodings: tuple[str, ...]) -> tuple[Any, ...]:
+    return _each(convert_raw_data_element(element, encoding=list(encodings)).value)
+
+
+def _each(value: Any) -> tuple[Any, ...]:
     if value is None or value == "":
-        return []
-    return list(value) if isinstance(value, MultiValue | list) else [value]
+        return ()
+    return tuple(value) if isinstance(value, MultiValue | list) else (value,)
 
 
 # The cases that share a folder would otherwise each parse all of it.

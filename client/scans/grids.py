@@ -4,6 +4,7 @@ Arrays are indexed (z, y, x), as SimpleITK hands them out. A grid's `steps` is t
 columns are the moves in mm from one voxel to the next along x, y and z.
 """
 
+import ctypes
 import math
 from collections.abc import Sequence
 from itertools import product
@@ -41,8 +42,20 @@ def indices_in(image: sitk.Image, points: np.ndarray) -> np.ndarray:
     return (points - image.GetOrigin()) @ np.linalg.inv(steps_of(image)).T
 
 
+def blank_image(shape: Sequence[int], dtype: np.dtype) -> tuple[sitk.Image, np.ndarray]:
+    """A new image, and its own voxels to fill while it lives, which spares a copy of the volume."""
+    pixel = sitk.GetImageFromArray(np.zeros((1, 1), dtype)).GetPixelID()
+    image = sitk.Image([int(side) for side in reversed(shape)], pixel)
+    read_only = sitk.GetArrayViewFromImage(image)
+    memory = (ctypes.c_byte * read_only.nbytes).from_address(read_only.ctypes.data)
+    return image, np.frombuffer(memory, dtype).reshape(shape)
+
+
 def image_on(voxels: np.ndarray, origin: np.ndarray, steps: np.ndarray) -> sitk.Image:
-    image = sitk.GetImageFromArray(voxels, isVector=False)
+    return positioned(sitk.GetImageFromArray(voxels, isVector=False), origin, steps)
+
+
+def positioned(image: sitk.Image, origin: np.ndarray, steps: np.ndarray) -> sitk.Image:
     spacing = np.linalg.norm(steps, axis=0)
     image.SetOrigin(origin.tolist())
     image.SetSpacing(spacing.tolist())

@@ -36,7 +36,9 @@ def read_mask(path: Path, scan: Scan, structure: str | None = None) -> sitk.Imag
         from .pictures import read_picture_labels
 
         stored = sitk.GetImageFromArray(read_picture_labels(path))
-    labels = _on_grid(_labels(path, sitk.GetArrayViewFromImage(stored), structure), stored)
+    values = sitk.GetArrayViewFromImage(stored)
+    chosen = _labels(path, values, structure)
+    labels = stored if chosen is values else _on_grid(chosen, stored)
     return _nonempty(path, _placed(path, labels, scan.image))
 
 
@@ -117,7 +119,7 @@ def _share_a_plane(mask: sitk.Image, scan: sitk.Image) -> bool:
 
 
 def _nonempty(path: Path, mask: sitk.Image) -> sitk.Image:
-    if not sitk.GetArrayViewFromImage(mask).any():
+    if not sitk.GetArrayViewFromImage(mask).max():  # several times quicker than any()
         raise FedlungError(
             f"{path}: the mask is empty on the scan's grid: the region covers no voxel's centre."
         )

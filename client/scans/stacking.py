@@ -13,7 +13,7 @@ import SimpleITK as sitk
 from ...common.errors import FedlungError
 from .dicom_pixels import CODECS, stored_frames
 from .dicom_series import Slice, grouped, parallel
-from .grids import image_on, require_within_limit, right_angled, straightened
+from .grids import blank_image, positioned, require_within_limit, right_angled, straightened
 
 # Some scanners round positions to 0.1 mm, which says nothing of where the slices were.
 POSITION_TOLERANCE = 0.1  # mm
@@ -41,16 +41,16 @@ def stack(path: Path, slices: list[Slice], labels: bool = False) -> tuple[sitk.I
             f"{path}: the slices do not lie along one line; one is {stray:.1f} mm to the side. "
             "Export one reconstruction with one field of view."
         )
-    voxels = _rescaled(path, slices, size)
+    image = _rescaled(path, slices, size)
     if even is not levels:
-        voxels = _interpolated(voxels, levels, even, labels)
+        image = _interpolated(sitk.GetArrayViewFromImage(image), levels, even, labels)
 
     step = levels[-1] / (len(even) - 1) if len(even) > 1 else abs(slices[0].frame.thickness) or 1
     tilted = np.linalg.norm(drift[-1]) > tolerance
     steps[:, 2] = step * (normal + lean if tilted else normal)
     if tilted:
-        return straightened(path, image_on(voxels, positions[0], steps), labels), positions
-    image = image_on(voxels, positions[0], right_angled(steps))
+        return straightened(path, positioned(image, positions[0], steps), labels), positions
+    image = positioned(image, positions[0], right_angled(steps))
     image.SetSpacing([*slices[0].frame.spacing, float(step)])  # to the last digit, as stated
     return image, positions
 
@@ -100,7 +100,7 @@ def _even_levels(path: Path, levels: np.ndarray, thicknesses: list[float]) -> np
     return np.linspace(0, levels[-1], round(levels[-1] / usual) + 1)
 
 
-def _rescaled(path: Path, slices: list[Slice], size: tuple[int, int, int]) -> np.ndarray:
+def _rescaled(path: Path, slices: list[Slice], size: tuple[int, int, int]) -> sitk.Image:
     """Real values: 16-bit while they are whole and fit, as in nearly every CT."""
     rescales = {(item.frame.slope, item.frame.intercept) for item in slices}
     layout = slices[0].header.layout
@@ -113,15 +113,17 @@ def _rescaled(path: Path, slices: list[Slice], size: tuple[int, int, int]) -> np
     else:
         dtype = np.dtype(np.int16)
     require_within_limit(path, size, dtype.itemsize)
-    voxels = np.empty((len(slices), layout.rows, layout.columns), dtype)
+    image, voxels = blank_image((len(slices), layout.rows, layout.columns), dtype)
     for z, stored in _decoded(slices):
         values = _real_values(stored, slices[z].frame.slope, slices[z].frame.intercept)
         if not _holds(voxels.dtype, values):
             wider = np.dtype(np.int32 if _holds(np.dtype(np.int32), values) else np.float64)
             require_within_limit(path, size, wider.itemsize)
-            voxels = voxels.astype(wider)
+            narrow = voxels.copy()
+            image, voxels = blank_image(narrow.shape, wider)
+            voxels[:] = narrow
         voxels[z] = values
-    return voxels
+    return image
 
 
 def _decoded(slices: list[Slice]) -> Iterator[tuple[int, np.ndarray]]:
@@ -156,8 +158,8 @@ def _holds(dtype: np.dtype, values: np.ndarray) -> bool:
 
 def _interpolated(
     voxels: np.ndarray, levels: np.ndarray, even: np.ndarray, labels: bool
-) -> np.ndarray:
-    result = np.empty((len(even), *voxels.shape[1:]), voxels.dtype)
+) -> sitk.Image:
+    image, result = blank_image((len(even), *voxels.shape[1:]), voxels.dtype)
     for z, place in enumerate(np.interp(even, levels, np.arange(len(levels)))):
         below, weight = int(place), place % 1
         if labels or abs(place - round(place)) < 1e-3:
@@ -165,4 +167,4 @@ def _interpolated(
         else:
             blend = (1 - weight) * voxels[below] + weight * voxels[below + 1]
             result[z] = blend if voxels.dtype.kind == "f" else np.rint(blend)
-    return result
+    return image

@@ -127,6 +127,13 @@ def test_contrast_and_an_unstated_thickness(tmp_path, dicom, hounsfield, tags, c
     assert (acquisition["contrast"], acquisition["slice_thickness"]) == (contrast, 2)
 
 
+def test_the_same_bytes_are_read_in_each_files_own_character_set(tmp_path, dicom, hounsfield):
+    for encoding, maker in ("ISO_IR 100", "Äé"), ("ISO_IR 144", "Фщ"):  # both are C4 E9
+        folder = tmp_path / encoding
+        dicom.series(folder, hounsfield, SpecificCharacterSet=encoding, Manufacturer=maker)
+        assert read_scan(folder).acquisition["scanner"].startswith(maker)
+
+
 def test_a_rewritten_file_is_read_afresh(tmp_path, dicom, hounsfield):
     for kernel in ("B30f", "B70f"):
         dicom.series(tmp_path, hounsfield, ConvolutionKernel=kernel)
