@@ -14,8 +14,9 @@ from ...common.errors import FedlungError
 from .failures import reading_as
 from .grids import (
     MAX_BYTES,
+    blank_image,
     by,
-    image_on,
+    positioned,
     require_within_limit,
     right_angled,
     steps_of,
@@ -97,17 +98,22 @@ def _text_header(path: Path) -> tuple[dict[str, str], int]:
 
 def _read_nifti(path: Path) -> sitk.Image:
     # ITK fills a truncated file with zeros, turns NaN into 0 and rejects a skewed matrix.
-    from nibabel import loadsave
+    from nibabel import arrayproxy, loadsave
 
     logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
     stored: Any = loadsave.load(path)
-    dtype = stored.get_data_dtype().newbyteorder("=")
+    held, dtype = stored.dataobj, stored.get_data_dtype().newbyteorder("=")
     size = _spatial_size(path, stored.shape, 1 if dtype.kind in "iuf" else 3)
-    if (stored.dataobj.slope, stored.dataobj.inter) != (1, 0) and dtype.kind != "f":
+    if (held.slope, held.inter) != (1, 0) and dtype.kind != "f":
         dtype = np.dtype(np.float32)
     require_within_limit(path, size, dtype.itemsize)
+    image, voxels = blank_image(size[::-1], dtype)
     with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        voxels = np.asarray(stored.from_stream(file).dataobj, dtype).reshape(size, order="F").T
+        # A slice at a time, or the whole volume would be copied twice.
+        for z, plane in enumerate(voxels):
+            offset = held.offset + z * plane.size * held.dtype.itemsize
+            layout = (size[:-1], held.dtype, offset, held.slope, held.inter)
+            plane[:] = np.asarray(arrayproxy.ArrayProxy(file, layout, mmap=False), dtype).T
         while file.read(CHUNK_BYTES):  # gzip verifies its checksum on reaching the end
             pass
 
@@ -116,7 +122,7 @@ def _read_nifti(path: Path) -> sitk.Image:
     affine = _nifti_affine(header) * unit
     if not (np.isfinite(affine).all() and np.linalg.det(affine[:axes, :axes])):
         raise FedlungError(f"{path}: the header gives no valid voxel size and orientation.")
-    image = image_on(voxels, affine[:axes, 3], affine[:axes, :axes])
+    image = positioned(image, affine[:axes, 3], affine[:axes, :axes])
     # The matrix holds the spacing only to rounding, and other tools take the stated one.
     stated = header["pixdim"][1 : axes + 1].astype(float) * unit
     if np.allclose(stated, image.GetSpacing(), rtol=1e-3, atol=0):
