@@ -26,6 +26,10 @@ class ScanSource:
     mask: Path | None = None
     series: str | None = None  # which series, in a DICOM folder that holds several
     structure: str | None = None  # which structure, in a mask that holds several
+    # For the lesion views alone:
+    lesion_mask: Path | None = None
+    lobe_mask: Path | None = None
+    segment_mask: Path | None = None
 
 
 def extract_cohort(

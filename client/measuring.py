@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,11 +14,11 @@ import SimpleITK as sitk
 
 from ..common.errors import FedlungError
 from ..common.extraction import Extraction
-from . import segmentation
+from . import lesions, segmentation
 from .cache import FeatureCache, Measured, cache_key, content_digest
 from .radiomics import engine
 from .resources import GB, MemoryBudget, usable_bytes, usable_cores
-from .scans.masks import read_mask
+from .scans.masks import EmptyMask, read_mask
 from .scans.reading import Scan, read_scan, require_hounsfield, source_files
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 VERSION = 1  # raise it whenever the same files can be read as another scan or mask
 READING_COPIES = 3  # of a scan, that are in memory at once while it is read and masked
+LESION_BYTES = 12  # a voxel, for the lesion views' masks and labels
 # Any wider CT shows air, by which Hounsfield units are recognised; a crop may show none.
 WIDEST_CROP = 150  # mm
 
@@ -69,11 +71,14 @@ class Extractor:
     def _measured(self, index: int, source: ScanSource) -> Measured:
         scan_files = source_files(source.scan, source.series)
         mask_files = source_files(source.mask) if source.mask else []
-        stamps = _stamps(scan_files + mask_files)
+        more_files = [source_files(path) if path else [] for path in self._more_masks(source)]
+        files = list(chain(scan_files, mask_files, *more_files))
+        stamps = _stamps(files)
         key = cache_key(
             {
                 "scan": [content_digest(scan_files), source.series],
                 "mask": [content_digest(mask_files), source.structure],
+                "lesions": more_files and [lesions.VERSION, *map(content_digest, more_files)],
                 "segmenter": None if source.mask else segmentation.VERSION,
                 "settings": self._settings.model_dump(mode="json"),
                 "code": [VERSION, engine.VERSION, sitk.Version.VersionString()],
@@ -89,7 +94,7 @@ class Extractor:
             scan = read_scan(source.scan, source.series)
             wanted = known is not None or self._admit(index, scan.acquisition)
             features = self._features(scan, source, claim) if wanted else {}
-        if stamps != _stamps(scan_files + mask_files):
+        if stamps != _stamps(files):
             raise FedlungError("its files changed while they were read. Run it again.")
         measured = Measured(features, scan.acquisition)
         self._cache.store(key, measured)
@@ -105,10 +110,25 @@ class Extractor:
             mask = segmentation.segment_lungs(image)
         else:
             mask = read_mask(source.mask, scan, source.structure)
+        if self._settings.lesion_views:
+            masks = _lesion_masks(mask, scan, self._more_masks(source))
+            threads, need = self._allotment(image, mask)
+            claim(need + LESION_BYTES * image.GetNumberOfPixels())
+            return lesions.lesion_features(image, masks, self._settings, threads)
         threads, need = self._allotment(image, mask)
         claim(need)
         self._stop_if_asked()
         return engine.extract_features(image, mask, self._settings, threads)
+
+    def _more_masks(self, source: ScanSource) -> list[Path | None]:
+        if not self._settings.lesion_views:
+            return []
+        if source.lesion_mask is None:
+            raise FedlungError(
+                "for the lesion views it needs a 'lesion_mask' in a case list. "
+                "Give an empty mask for lungs without a lesion."
+            )
+        return [source.lesion_mask, source.lobe_mask, source.segment_mask]
 
     def _allotment(self, image: sitk.Image, mask: sitk.Image) -> tuple[int, int]:
         """A case's threads, and the bytes that it needs with them."""
@@ -129,6 +149,15 @@ class Extractor:
     def _stop_if_asked(self) -> None:
         if self.stopped.is_set():
             raise CancelledError
+
+
+def _lesion_masks(lungs: sitk.Image, scan: Scan, paths: list[Path | None]) -> lesions.Masks:
+    assert paths[0]
+    try:
+        found = read_mask(paths[0], scan)
+    except EmptyMask:
+        found = None
+    return lesions.Masks(lungs, found, *(path and read_mask(path, scan) for path in paths[1:]))
 
 
 def _stamps(files: Sequence[Path]) -> list[tuple[int, int]]:

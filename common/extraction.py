@@ -67,6 +67,7 @@ class Extraction(Settings):
     """The defaults are the DSAE paper's: 8 wavelet sub-bands of 93 features, at 1 mm."""
 
     engine: Engine = "fedlung"
+    lesion_views: bool = False  # the latent paper's seven views of the lesions, in place of these
 
     reorient: bool = True  # to LPS, so that the way a scan is stored changes nothing
     label: NonNegativeInt = 0  # the mask value to measure; 0 takes every non-zero voxel

@@ -15,7 +15,7 @@ from ...common.inclusion import BY_HAND
 from ...common.numbers import read_numbers
 from ...common.tables import Table, read_table
 from ..features import ScanSource
-from .roles import find_roles, possible_features
+from .roles import MASKS, find_roles, possible_features
 
 NOT_EXCLUDED = {"", "0", "0.0", "no", "n", "false"}
 
@@ -113,12 +113,11 @@ def _source(case_list: Path, text: dict[str, list[str]], row: int) -> ScanSource
         # A list typed on Windows must work on the Linux machine that it is copied to.
         return case_list.parent / Path(cell.replace("\\", "/")).expanduser()
 
-    scan, mask, series, structure = (text[r][row] for r in ("scan", "mask", "series", "structure"))
+    scan, series, structure = (text[role][row] for role in ("scan", "series", "structure"))
+    masks = {role: beside(cell) for role in MASKS if (cell := text[role][row])}
     if not scan:
         return None
-    return ScanSource(
-        beside(scan), beside(mask) if mask else None, series or None, structure or None
-    )
+    return ScanSource(beside(scan), series=series or None, structure=structure or None, **masks)
 
 
 def _refuse_unclear_ids(path: Path, cases: list[Case], ids_are_per_site: bool) -> None:

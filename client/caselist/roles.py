@@ -16,12 +16,16 @@ SYNONYMS = {
     "site": ["site", "site_id", "hospital", "centre", "center", "institution"],
     "scan": ["scan", "image"],
     "mask": ["mask", "lung_mask"],
+    "lesion_mask": ["lesion_mask"],
+    "lobe_mask": ["lobe_mask"],
+    "segment_mask": ["segment_mask"],
     "series": ["series"],
     "structure": ["structure"],
     "exclude": ["exclude", "excluded"],
 }
+MASKS = "mask", "lesion_mask", "lobe_mask", "segment_mask"
 ACQUISITION = ["scanner", "kernel", "slice_thickness", "contrast", "modality"]
-BOOKKEEPING = re.compile(r"|unnamed:_\d+|diagnostics_.*|lesion_mask")
+BOOKKEEPING = re.compile(r"|unnamed:_\d+|diagnostics_.*")
 IDENTIFIER = re.compile(r".*_id|mrn|accession(_number)?")
 RADIOMICS = re.compile(r"_(firstorder|shape|shape2d|glcm|gldm|glrlm|glszm|ngtdm)_")
 FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*([eE][+-]?\d+)?")

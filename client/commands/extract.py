@@ -7,7 +7,7 @@ from ...common.extraction import Engine, Extraction
 from ...common.study import Study
 from ...common.tables import is_table, read_table
 from ..caselist.reading import Cohort, read_case_list
-from ..caselist.roles import ACQUISITION, find_roles
+from ..caselist.roles import ACQUISITION, MASKS, find_roles
 from ..cohort import measure
 from .case_tables import check_out, finish, one_scan, refuse_scan_options
 
@@ -66,7 +66,7 @@ def _kept_columns(cohort: Cohort, id_column: str | None) -> dict[str, list[str |
         return kept
     table = read_table(cohort.path)
     roles = find_roles(table, Columns(id=id_column))
-    spent = [roles.get(role) for role in ("id", "scan", "mask", "series", "structure")]
+    spent = [roles.get(role) for role in ("id", "scan", *MASKS, "series", "structure")]
     for column, name in enumerate(table.header):
         if column not in spent and name not in cohort.features:
             cells = dict(zip(table.lines, table.text(column), strict=True))

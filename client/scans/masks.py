@@ -18,6 +18,10 @@ ROUNDING = 1e-3  # of a label that was stored as a float
 WRITTEN_AS = (".nii.gz", ".nii", ".nrrd", ".mha")
 
 
+class EmptyMask(FedlungError):
+    """The file is sound, and marks nothing."""
+
+
 def read_mask(path: Path, scan: Scan, structure: str | None = None) -> sitk.Image:
     """Unsigned labels on the scan's grid, 0 outside the region.
 
@@ -66,7 +70,7 @@ def _on_grid(voxels: np.ndarray, grid: sitk.Image) -> sitk.Image:
 def _labels(path: Path, values: np.ndarray, structure: str | None) -> np.ndarray:
     low, high = float(values.min()), float(values.max())
     if max(-low, high) < ROUNDING:
-        raise FedlungError(f"{path}: the mask is empty: every voxel is 0.")
+        raise EmptyMask(f"{path}: the mask is empty: every voxel is 0.")
     whole = np.rint(values) if values.dtype.kind == "f" else values
     sample = whole.ravel()[:: whole.size // SAMPLED_VOXELS | 1]
     if (

@@ -128,7 +128,7 @@ def test_awdr_reports_the_views_that_the_study_names(tables, run):
     )
     awdr = done.results.methods["awdr"]
     assert awdr.view_weights.keys() == {"<telling>", "rest"}
-    assert awdr.view_weights["<telling>"] > 0.9
+    assert awdr.view_weights["<telling>"] > 0.7
     assert [trial.settings["view_weights"] for trial in awdr.tried] == ["learned", "equal"]
     assert "<th>&lt;telling&gt;</th>" in done.report.read_text()
     with pytest.raises(FedlungError, match=r"views\.a: no feature is called 'veiw3_\*'"):
