@@ -37,6 +37,14 @@ def test_threads_change_no_value(lump, placed):
         assert list(together) == [alone] * 4
 
 
+def test_threads_change_no_value_of_a_scan_that_is_resampled_in_many_batches(placed):
+    scan = np.random.default_rng(0).integers(-1000, 100, (40, 150, 150)).astype(np.int16)
+    scan[:, :40] = -850  # flat, so these samples are computed a second time
+    pair = placed(scan, scan < -200, spacing=(0.7, 0.7, 1.5))
+    first, *others = (extract_features(*pair, DEFAULT, threads) for threads in (1, 2, 7))
+    assert others == [first] * 2
+
+
 @pytest.mark.parametrize("orientation", ["LAS", "RAS", "RAI", "PSL", "IRP", "SAR"])
 @pytest.mark.parametrize("spacing", [(0.7, 0.8, 2.5), (0.6, 1, 3), (1, 1, 1)])
 def test_the_way_a_scan_is_stored_changes_no_value(orientation, spacing, lump, placed):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from fedlung.client.radiomics.engine import extract_features
+from fedlung.client.segmentation import segment_lungs
 from fedlung.common.errors import FedlungError
 from fedlung.common.extraction import Extraction
 from scipy import ndimage
@@ -157,12 +158,20 @@ def test_hundreds_of_levels_are_counted_in_batches(lump, ours, oracle, placed, a
 
 @pytest.mark.parametrize(
     ("case", "region", "spacing"),
-    [("4dlung-113", "tumour", 1), *((f"uiip-00{n}", "lung", 5) for n in (1, 2, 3, 4))],
+    [
+        ("4dlung-113", "tumour", 1),
+        *((f"uiip-00{n}", "lung", 5) for n in (1, 2, 3, 4)),
+        ("lidc-0314", None, 5),
+        ("radiogenomics-r01-001", None, 5),
+    ],
 )
 def test_real_chest_cts(case, region, spacing, data, oracle, assert_same):
     # pyradiomics takes minutes for whole lungs at 1 mm; the benchmark compares those.
     image = sitk.ReadImage(data / "chest-ct" / "images" / f"{case}.nii.gz")
-    mask = sitk.ReadImage(data / "chest-ct" / "masks" / f"{case}_{region}.nii.gz")
+    if region:
+        mask = sitk.ReadImage(data / "chest-ct" / "masks" / f"{case}_{region}.nii.gz")
+    else:
+        mask = segment_lungs(image) != 0
     settings = Extraction(spacing=(spacing,) * 3, features=(*CLASSES, "shape"))
     turned = [sitk.DICOMOrient(each, "LPS") for each in (image, mask)]
     theirs = oracle(*turned, recipe(spacing, [*CLASSES, "shape"]))
