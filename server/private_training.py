@@ -6,6 +6,7 @@ import numpy as np
 
 from ..common.census import class_counts
 from ..common.federation import Federation, Request, Scope, drive
+from ..common.methods.whitening import whitening
 from ..common.privacy.accounting import cost_of, epsilon_of
 from ..common.privacy.noise import Release
 from ..common.standardisation import reference_scaler
@@ -44,11 +45,12 @@ def train_privately(
         noise_factor=spread * counting.cost**0.5,
     )
     scaler = reference_scaler(reference.x, len(scope.classes))
-    models = drive(train(everyone, scaler, candidates), paid)
+    evened = whitening(scaler.for_scoring(reference.x))
+    models = drive(train(everyone.through(evened), scaler, candidates), paid)
 
     finalists = Finalists(
         scaler,
-        {model.method: model for model in models},
+        {model.method: model.after(evened) for model in models},
         {each.method: MethodResults(settings=each.settings.model_dump()) for each in candidates},
         selected=candidates[0].method,
     )

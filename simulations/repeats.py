@@ -1,6 +1,6 @@
 """Running a study again and again on its training cases, each time with a part held out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from ..server.dispatch import Dispatcher
 from ..server.enrolment import agreed_classes, agreed_features, enrol
 from ..server.exchange import Rounds
 from ..server.held_out import HeldOut
+from ..server.private_training import train_privately
 from ..server.results import Estimate, Traffic
 from ..server.training import train
 from .consortium import Consortium, gather, take_out, training_lists
@@ -59,12 +60,18 @@ def outcome_of(study: Study, split: Split) -> Outcome:
         return conduct(study, Dispatcher(grid, len(consortium.sites)), consortium.held_out)
 
 
-def fit_once(study: Study, consortium: Consortium) -> tuple[Scaler, list[Fitted], Traffic]:
+def fit_once(
+    study: Study, consortium: Consortium, on_round: Callable[[], None] = lambda: None
+) -> tuple[Scaler, list[Fitted], Traffic]:
     """Each candidate on all the cases, with no folds, and so uncalibrated."""
     with local_grid(study, consortium) as grid:
         rounds = Rounds(study, Dispatcher(grid, len(consortium.sites)))
-        sites = rounds.sites()
+        rounds.on_round, sites = on_round, rounds.sites()
         features, scope = agreed_features(sites), Scope(tuple(agreed_classes(study, sites)))
+        if study.private:
+            consortium.held_out.match(features)
+            found, _, _ = train_privately(study, scope, consortium.held_out.reference(), rounds)
+            return found.scaler, list(found.models.values()), rounds.traffic
         everyone = drive(enrol(study, sites, scope, len(features)), rounds).federation
         everyone = replace(everyone, feature_views=tuple(views_of(features, study.views)))
         scaler = drive(fit_scaler(everyone, study.standardisation), rounds)

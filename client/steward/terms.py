@@ -58,7 +58,7 @@ def require_approved_steps(batch: dict[str, Any], study: Study, site: str) -> No
         if release and not all(0 < term < float("inf") for term in release):
             raise Refusal("The request's bound and cost must be positive numbers.")
     for _, deal, _, tested, scaler, encoders in map(unpack, batch["scopes"].values()):
-        for method in _methods_of(encoders) - (set() if study.private else approved):
+        for method in _methods_of(encoders) - ({*ENCODERS} if study.private else approved):
             raise Refusal(f"The method {method} is no part of the approved study.")
         if deal and deal[:2] != [study.folds, study.seed]:
             raise Refusal("The folds are not those of the approved study.")

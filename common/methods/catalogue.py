@@ -21,7 +21,7 @@ BUILT_IN = (
     *("logistic", "svm", "mlp", "naive-bayes", "boosting", "forest"),
     *("dsae", "latent", "awdr", "selected", "ensemble"),
 )
-ENCODERS = ("rescaling",)  # parts of models that are no methods
+ENCODERS = "rescaling", "whitening"  # parts of models that are no methods
 ENTRY_POINTS = "fedlung.methods"  # the group in which other packages name their modules
 
 

@@ -68,7 +68,7 @@ async def fit(federation: Federation, settings: Layers) -> dict[str, Array]:
             {"design": design},
             usual_clip=1.0,
             stable_rate=0.5,
-            weight_noise=0.5 / federation.width**0.5,
+            weight_noise=1.5 / federation.width**0.5,
         )
     else:
         assert isinstance(settings, Training)

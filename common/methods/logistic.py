@@ -45,16 +45,16 @@ async def fit(federation: Federation, settings: Logistic | Pace) -> dict[str, Ar
 async def _fit_privately(federation: Federation, pace: Pace, shape: tuple[int, int]) -> Array:
     """Few, averaged steps stand in for the penalty."""
     reach = federation.width**0.5  # about the length of a case's features
-    lever = max(1.0, 0.3 * reach)  # lets the intercept keep pace with the many other weights
+    lever = max(1.0, 0.1 * reach)  # lets the intercept keep pace with the many other weights
     weights = await descend_privately(
         federation,
         case_gradients,
         np.zeros(shape).ravel(),
         pace,
         {"lever": lever},
-        usual_clip=0.15 * reach,
-        stable_rate=10 / reach**2,
-        weight_noise=1.5 / reach,
+        usual_clip=0.2 * reach,
+        stable_rate=20 / reach**2,
+        weight_noise=1.3 / reach,
     )
     return _levered(weights.reshape(shape), lever)
 
