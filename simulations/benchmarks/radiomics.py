@@ -7,10 +7,8 @@ Each side runs in a process of its own, on Linux. The exit status is 1 if a targ
 
 import argparse
 import json
-import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,30 +24,17 @@ from ...client.scans.reading import read_scan
 from ...common.errors import FedlungError
 from ..phantoms import CLASSES, chest_phantom
 from . import radiomics_sides
+from .scoreboard import Scoreboard
 
 FULL_SIZE = (512, 512, 300)
 LESION_RADIUS = 16.85  # mm, which is 20,000 voxels at 1 mm
 WARM_RUNS = {"lungs": 5, "lesion": 15}
-NEAR_ZERO = 1e-6  # a feature smaller than this is compared with this instead
 
 
-class Scoreboard:
-    def __init__(self) -> None:
-        self.missed = 0
-
-    def show(self, what: str, value: float, at_least: float = 0, at_most: float = np.inf) -> None:
-        met = at_least <= value <= at_most
-        self.missed += not met
-        target = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
-        print(f"  {what:<38}{value:>9.3g}   {target}{'' if met else ': MISSED'}", flush=True)
-
-
-def run(side: str, case: Path, runs: int, python: str = sys.executable, **env: str) -> Any:
+def run(side: str, case: Path, runs: int, python: str = sys.executable) -> Any:
     # -P keeps this folder off the path, where this file would hide the `radiomics` package.
     command = [python, "-P", radiomics_sides.__file__, side, str(case), str(runs)]
-    done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | env, check=False
-    )
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise FedlungError(f"{side} failed under {python}:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -72,11 +57,7 @@ def compare(case: Path, region: str, pictologics: str | None, board: Scoreboard)
     if pictologics:
         board.show("times as fast as pictologics", seconds["pictologics"] / seconds["fedlung"], 2)
     if theirs := sides.get("pyradiomics"):
-        errors = (
-            abs(ours["features"][name] - value) / max(abs(value), NEAR_ZERO)
-            for name, value in theirs["features"].items()
-        )
-        board.show("relative difference from pyradiomics", max(errors), at_most=1e-6)
+        board.show_parity(ours["features"], theirs["features"])
         if region == "lungs":
             ratio = seconds["pyradiomics"] / seconds["fedlung"]
             board.show("times as fast as pyradiomics", ratio, 50)
@@ -119,11 +100,6 @@ def benchmark(seeds: list[int], cases: list[list[Path]], pictologics: str | None
                 print(f"{name}, {region}: {mask.sum() * spacing.prod():,.0f} voxels at 1 mm")
                 np.savez(case, scan=scan, mask=mask.astype(np.uint8), spacing=spacing)
                 compare(case, region, pictologics, board)
-        print("start-up and the last lesion")
-        for cache, limit in ("empty", 30), ("filled", 5):
-            start = time.perf_counter()
-            run("fedlung", case, 1, NUMBA_CACHE_DIR=str(Path(folder, "compiled")))
-            board.show(f"with the kernel cache {cache}, s", time.perf_counter() - start, 0, limit)
     return int(board.missed > 0)
 
 

@@ -1,5 +1,6 @@
-"""One side of the radiomics benchmark, in a process of its own: SIDE CASE.npz RUNS.
+"""One side of the radiomics benchmark, in a process of its own: SIDE CASE RUNS.
 
+CASE is an .npz file, or else a folder with a series in `dicom` and a mask in `lungs.nii.gz`.
 It prints its figures as JSON. The peers' interpreters run this file by its path and need no
 fedlung, so each side imports what it uses.
 """
@@ -23,6 +24,11 @@ SPLINE_MARGIN = 12  # voxels; the least at which a cropped spline is within 1e-6
 def _images(case: Any) -> list[Any]:
     import SimpleITK as sitk
 
+    if isinstance(case, Path):
+        scan = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(case / "dicom")))
+        mask = sitk.ReadImage(case / "lungs.nii.gz")
+        mask.CopyInformation(scan)  # NIfTI rounds the geometry, and pyradiomics goes by the mask's
+        return [sitk.DICOMOrient(image, "LPS") for image in (scan, mask)]
     images = [sitk.GetImageFromArray(case[name]) for name in ("scan", "mask")]
     for image in images:
         image.SetSpacing(case["spacing"].tolist())
@@ -109,8 +115,8 @@ SIDES: dict[str, Callable[[Any], Work]] = {
 
 
 def main(side: str, case: str, runs: str) -> None:
-    with np.load(case) as arrays:
-        work = SIDES[side](arrays)
+    begun = time.perf_counter()
+    work = SIDES[side](np.load(case) if case.endswith(".npz") else Path(case))
     seconds, found = [], {}
     for _ in range(int(runs)):
         start = time.perf_counter()
@@ -119,7 +125,8 @@ def main(side: str, case: str, runs: str) -> None:
     # Not getrusage, whose peak starts from that of the parent process.
     peak_kib = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     features = {name: float(value) for name, value in found.items()}
-    print(json.dumps({"seconds": seconds, "peak": int(peak_kib) * 1024, "features": features}))
+    times = {"seconds": seconds, "whole": time.perf_counter() - begun}
+    print(json.dumps(times | {"peak": int(peak_kib) * 1024, "features": features}))
 
 
 if __name__ == "__main__":
