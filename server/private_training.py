@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..common.cases import Array
 from ..common.census import class_counts
 from ..common.federation import Federation, Request, Scope, drive
 from ..common.methods.whitening import whitening
@@ -40,7 +41,7 @@ def train_privately(
     counts = drive(everyone.noised_sum(counting, class_counts), paid)
     everyone = replace(
         everyone,
-        counts=np.maximum(counts, max(1.0, spread)),  # a smaller count is lost in the noise
+        counts=_believed(counts, spread),
         budget=(budget - counting.cost) / len(candidates),
         noise_factor=spread * counting.cost**0.5,
     )
@@ -77,3 +78,11 @@ def train_privately(
     )
     census = Census(groups=[Group(sites=names, patients=patients)], cases=patients, excluded={})
     return finalists, census, privacy
+
+
+def _believed(counts: Array, spread: float) -> Array:
+    """Classes count as even as far as noise could explain the difference, since weighting a class
+    down wastes its patients' share of the bound. A count below the noise is lost in it."""
+    surplus = counts - counts.mean()
+    real = 1 - 3 * (len(counts) - 1) * spread**2 / (surplus @ surplus + 1e-12)
+    return np.maximum(counts.mean() + max(0.0, real) * surplus, max(1.0, spread))

@@ -43,7 +43,7 @@ async def fit(federation: Federation, settings: Logistic | Pace) -> dict[str, Ar
 
 
 async def _fit_privately(federation: Federation, pace: Pace, shape: tuple[int, int]) -> Array:
-    """Few, averaged steps stand in for the penalty."""
+    """Few steps stand in for the penalty."""
     reach = federation.width**0.5  # about the length of a case's features
     lever = max(1.0, 0.1 * reach)  # lets the intercept keep pace with the many other weights
     weights = await descend_privately(

@@ -39,7 +39,7 @@ async def descend_privately(
     stable_rate: float,
     weight_noise: float,
 ) -> Array:
-    """Spend the fit's whole budget, and return the mean of the later half of the weights.
+    """Spend the fit's whole budget.
 
     The noise that ends up in a weight grows with the distance covered, rate x rounds, and not with
     how that is cut into rounds. So the distance is the one that leaves `weight_noise`, covered in
@@ -54,11 +54,8 @@ async def descend_privately(
     rounds = pace.rounds or int(np.clip(distance / stable_rate, *ROUNDS))
     rate = pace.learning_rate or min(stable_rate, distance / rounds)
     release = Release(clip, federation.budget / rounds)
-    later = np.zeros_like(weights)
     for number in range(rounds):
         seed = [federation.seed, number, 0]
         total = await federation.noised_sum(release, gradients, weights, seed, say, **fixed)
         weights = weights - float(rate / size) * total
-        if number >= rounds // 2:
-            later += weights
-    return later / (rounds - rounds // 2)
+    return weights

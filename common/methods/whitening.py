@@ -10,10 +10,10 @@ from ..cases import Array
 from .fitted import Fitted
 
 MOST_AXES = 64
-FLOOR = 0.02  # of all the variance: a direction with much less is left as it is
+FLOOR = 0.015  # of all the variance: a direction with much less is left as it is
 FLOOR_FEATURES = 4  # nor is the floor below this many features' variance
 UNSEEN_SHARE = 0.3  # of a new case's variance, about, lies outside the reference cases' directions
-UNSEEN_GAIN = 0.35
+UNSEEN_GAIN = 0.22
 
 
 def whitening(z: Array) -> Fitted:
