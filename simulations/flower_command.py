@@ -42,7 +42,7 @@ def run_to_the_end(arguments: Sequence[str]) -> None:
 @contextmanager
 def stock_superlink(address: str, *options: str, authority: Path | None = None) -> Iterator[Path]:
     """Start `flower-superlink`, as the one connection that `flwr` knows. Yields a scratch home."""
-    host, port = where = Address.parse(address)
+    host, port = where = Address.parse(address)._replace(host=LOOPBACK)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     trust = {"root-certificates": str(authority.absolute())} if authority else {"insecure": True}
     connections = {"superlink": {"default": "here", "here": {"address": address, **trust}}}

@@ -1,5 +1,6 @@
 """`--engine deployment`: every step of a real deployment, on this machine."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from ..server.deployment.folder import ServerFolder
 from ..server.deployment.provision import Provisioned, provision
 from ..server.deployment.run import DEADLINE_SECONDS, run_job
 from ..server.deployment.serve import server_start
+from ..server.dispatch import POLL_SECONDS
 from .parties import Parties, free_address
 from .site_lists import write_site_lists
 
@@ -56,3 +58,6 @@ def start_all(
     parties.start(SERVER, server_start, made.folder, **server_options)
     for name, kit in made.kits.items():
         parties.start(name, site, kit)
+    while not ServerFolder(made.folder).socket.exists():
+        parties.require_running()
+        time.sleep(POLL_SECONDS)

@@ -1,6 +1,7 @@
 """The study's own certificate authority, which signs nothing but the server's certificate."""
 
 from datetime import UTC, datetime, timedelta
+from ipaddress import IPv4Address
 from pathlib import Path
 
 from cryptography import x509
@@ -21,6 +22,7 @@ AUTHORITY_LIFE = timedelta(days=3653)
 SERVER_LIFE = timedelta(days=397)  # the most that is usual for a server
 BACKDATING = timedelta(days=1)  # for clocks that are behind
 AUTHORITY_NAME = "fedlung study authority"
+ITSELF = IPv4Address("127.0.0.1")  # where a stock SuperLink dials its own port
 
 
 def issue(folder: ServerFolder, address: Address, now: datetime | None = None) -> None:
@@ -33,9 +35,10 @@ def issue(folder: ServerFolder, address: Address, now: datetime | None = None) -
         authority = _draft(AUTHORITY_NAME, signer.public_key(), start, AUTHORITY_LIFE, signs=True)
         _sign(authority, signer, folder.authority)
     name = x509.IPAddress(address.ip) if address.ip else x509.DNSName(address.host)
+    names = dict.fromkeys([name, x509.IPAddress(ITSELF)])
     server = (
         _draft("fedlung server", private_key(folder.key).public_key(), start, SERVER_LIFE)
-        .add_extension(x509.SubjectAlternativeName([name]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
     _sign(server, signer, folder.certificate)

@@ -1,5 +1,6 @@
 """The sites' port. It lets enrolled sites make five calls of the Fleet API, and nothing else."""
 
+from asyncio import CancelledError
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -57,8 +58,11 @@ class Gate:
         if not (name := self._folder.enrolled.get(key)):
             raise Turned(HTTPStatus.UNAUTHORIZED, "This node is not enrolled.")
         self._note(name, key, request.headers.get(HEADER, ""), joins=path == ACTIVATE)
-        if path == PULL and not await self._mailroom.hold(name, key):
-            raise Turned(HTTPStatus.CONFLICT, "This site has a newer connection.")
+        try:
+            if path == PULL and not await self._mailroom.hold(name, key):
+                raise Turned(HTTPStatus.CONFLICT, "This site has a newer connection.")
+        except CancelledError:
+            raise Turned(HTTPStatus.SERVICE_UNAVAILABLE, "It is stopping.") from None
         await self._link.app(request.scope, request.receive, send)
         if path == PUSH:
             self._mailroom.collect(name)

@@ -118,6 +118,7 @@ def _control_socket(path: Path) -> socket.socket:
         with short_name(path) as name:
             control.bind(name)
         path.chmod(0o600)
+        control.listen()
     except OSError as error:
         control.close()
         raise FedlungError(f"{path}: cannot be made: {error.strerror}.") from None

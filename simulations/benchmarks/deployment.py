@@ -64,7 +64,7 @@ def one_round(stock: int = 5, flare_python: Path | None = None, rounds: int = 50
 
 @app.command("study")
 def whole_study(wide_area: bool = False, method: str | None = None) -> None:
-    """A default study at three sites, from starting the processes to the report."""
+    """A default study at three sites, from `run` to the report."""
     with _study(3, FEATURES, methods=method or {}) as (study, folder):
         with _deployed(study, folder, wide_area) as (made, _):
             start = time.perf_counter()
@@ -92,9 +92,9 @@ def masks(wide_area: bool = False, in_process: bool = False, rounds: int = 150) 
 
 
 @app.command()
-def memory(sites: int = 100, rounds: int = 100) -> None:
+def memory(sites: int = 100, method: str | None = None) -> None:
     """The peak memory of a default study, masked, simulated in this process."""
-    keys = {"methods": {"logistic": {}, "dsae": {"rounds": rounds}}, "secure_aggregation": True}
+    keys = {"methods": method or {}, "secure_aggregation": True}
     with _study(sites, FEATURES, cases=30, **keys) as (study, folder):
         simulate(study, folder / "run")
     print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")  # on Linux

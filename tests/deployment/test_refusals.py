@@ -3,20 +3,23 @@
 import shutil
 import socket
 import ssl
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from threading import Event, Thread
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 import requests
 from fedlung import FedlungError, provision, server_start, site_approve, site_check, site_start
+from fedlung.client.deployment import uplink
 from fedlung.client.deployment.kit import Kit
 from fedlung.client.deployment.uplink import Uplink
 from fedlung.client.deployment.worker import Worker
 from fedlung.client.site import Site
 from fedlung.client.steward.steward import Steward
+from fedlung.common import flower_internals
 from fedlung.common.deployment.address import Address
 from fedlung.common.deployment.greeting import Greeting
 from fedlung.common.flower_internals import ACTIVATE, PULL, signed_headers
@@ -174,6 +177,33 @@ def test_another_version_stops_the_run(deployment, east):
         pytest.raises(FedlungError, match=r"east runs fedlung 0\.0\.9 and the server runs"),
     ):
         deployment.run()
+
+
+def test_a_site_that_comes_back_with_another_version_gets_no_work(deployment, east):
+    older, asked = Greeting(version="0.0.9", study=deployment.study.digest), []
+    worker = Worker(Uplink(Kit(east), older), Event())
+
+    def downgrade(send):
+        site.close()
+        site.enter_context(worker.connected())
+        Thread(target=worker.serve, args=[lambda *message: asked.append(message)]).start()
+        send()
+
+    with ExitStack() as site, deployment.faults({1: downgrade}):
+        site.enter_context(serving(deployment.kits["east"]))
+        with pytest.raises(FedlungError, match=r"east runs fedlung 0\.0\.9"):
+            deployment.run()
+    assert not asked
+
+
+def test_a_wrong_clock_is_named(east, monkeypatch):
+    def now(zone):
+        return datetime.now(zone) + timedelta(hours=1)
+
+    monkeypatch.setattr(flower_internals, "datetime", SimpleNamespace(now=now))
+    monkeypatch.setattr(uplink, "time", SimpleNamespace(time=lambda: now(UTC).timestamp()))
+    with pytest.raises(FedlungError, match=r"clock is 3\d{3} s ahead of the server's"):
+        site_start(east)
 
 
 def test_a_changed_key_in_the_roster_is_refused(deployment, east, simulated):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from fedlung import simulate
 from fedlung.simulations.flower_command import run_to_the_end
+from fedlung.simulations.parties import free_address
 from fedlung.simulations.stock_nodes import stock_deployment
 
 PROJECT = Path(__file__).parents[2]
@@ -54,8 +55,9 @@ def brief(study):
 @pytest.fixture(scope="module")
 def deployment(tmp_path_factory, brief, deployment_of):
     """East is a stock SuperNode."""
+    by_name = free_address().replace("127.0.0.1", "localhost")
     with (
-        deployment_of(tmp_path_factory.mktemp("stock"), brief) as deployment,
+        deployment_of(tmp_path_factory.mktemp("stock"), brief, by_name) as deployment,
         stock_deployment(deployment.made, ["east"]),
     ):
         for name in ("north", "south"):
