@@ -43,11 +43,12 @@ def lesion_features(
     """Always the same names. What the masks at hand do not define is NaN."""
     if image.GetDimension() != 3:
         raise FedlungError("the lesion views need a CT volume, and this is a picture.")
-    lesions = masks.lungs * 0 if masks.lesions is None else masks.lesions
-    box = _box((masks.lungs != 0) | (lesions != 0))
+    lungs = sitk.NotEqual(masks.lungs, 0)
+    lesions = lungs * 0 if masks.lesions is None else sitk.NotEqual(masks.lesions, 0)
+    box = _box(lungs | lesions)
     scan, lungs, lesions, lobes, segments = (
         None if each is None else sitk.DICOMOrient(each[box], "LPS")
-        for each in (image, masks.lungs != 0, lesions != 0, masks.lobes, masks.segments)
+        for each in (image, lungs, lesions, masks.lobes, masks.segments)
     )
     assert scan is not None and lungs is not None and lesions is not None
     inside = sitk.GetArrayViewFromImage(lesions) > 0
@@ -94,7 +95,7 @@ def _by_region(
         ([f"segment{n}" for n in range(1, SEGMENTS + 1)], _labels(segments, SEGMENTS, "segment")),
     ]
     millilitres = math.prod(lungs.GetSpacing()) / 1000
-    numbers, volumes = {}, {"volume_lung-ml": np.count_nonzero(whole) * millilitres}
+    numbers, volumes = {}, {"volume_whole-lungs-ml": float(np.count_nonzero(whole) * millilitres)}
     for names, labels in partitions:
         where = None if labels is None else labels[inside]
         for label, name in enumerate(names, 1):
@@ -102,7 +103,7 @@ def _by_region(
             count, voxels = (math.nan,) * 2 if own is None else (len(np.unique(own)), len(own))
             numbers[f"number_{name}"], volumes[f"volume_{name}-ml"] = count, voxels * millilitres
             if len(names) < SEGMENTS:
-                room = np.count_nonzero(labels == label) or math.nan
+                room = int(np.count_nonzero(labels == label)) or math.nan
                 volumes[f"volume_{name}-percent"] = 100 * voxels / room
     return numbers | volumes
 

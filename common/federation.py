@@ -91,7 +91,7 @@ class Federation:
         (total,) = await _total(Request(step.name, self.scope, [*args], keywords, release))
         return total
 
-    async def once(self, fit: Callable[..., Fit[T]], *settings: Hashable) -> T:
+    async def once(self, fit: Callable[..., Fit[T]], *settings: Any) -> T:
         """`fit(self, *settings)`, worked out once however many fits ask for it."""
         key = self.scope.key, fit, settings
         if key not in self.shared:

@@ -30,7 +30,9 @@ def read_numbers(table: Table, columns: Sequence[int], *, strict: bool = False) 
         except ValueError:
             cells = [cell.strip().replace("−", "-") for cell in cells_by_column[column]]
             awkward[column] = ["nan" if cell.casefold() in MISSING else cell for cell in cells]
-    comma = _comma_is_decimal(table, awkward, any((x % 1 > 0).any() for x in numbers.values()))
+    comma = _comma_is_decimal(
+        table, awkward, any((np.floor(x) < x).any() for x in numbers.values())
+    )
     for column, cells in awkward.items():
         parsed = [_number(cell, comma) for cell in cells]
         words = [row for row, value in enumerate(parsed) if value is None]

@@ -58,6 +58,13 @@ def _in_training(results: Results, folds: Scores) -> Iterator[tuple[str, str]]:
             f"cross-validation ({folds.auc.value:.2f}) rewards recognising the hospital, so do "
             "not quote it as the model's skill.",
         )
+    if barred := [name for name, method in results.methods.items() if method.passed_over]:
+        yield (
+            "hospitals-differ",
+            "The features differ more between hospitals than between one hospital's patients. "
+            f"Methods that rest on a few features ({listed(barred)}) then do worse at new ones, "
+            "so they were passed over.",
+        )
     alone = [name for name, scores in folds.classes.items() if not scores.compared_within_hospitals]
     if within and alone:
         yield (
@@ -68,7 +75,7 @@ def _in_training(results: Results, folds: Scores) -> Iterator[tuple[str, str]]:
 
 
 def _in_held_out(results: Results) -> Iterator[tuple[str, str]]:
-    held_out = results.winner.held_out
+    held_out, even = results.winner.held_out, 1 / len(results.classes)
     if held_out is None or results.held_out is None:
         yield "no-held-out-cohort", "The model was not tested on a held-out cohort."
     else:
@@ -76,6 +83,13 @@ def _in_held_out(results: Results) -> Iterator[tuple[str, str]]:
             yield (
                 "held-out-at-chance",
                 f"On the held-out cohort the AUC is {held_out.auc}, which is not above chance.",
+            )
+        elif held_out.auc and (guess := held_out.balanced_accuracy) and guess.low <= even:
+            yield (
+                "held-out-shifted",
+                "The model ranks the held-out cases, but its predicted classes there are no "
+                f"better than chance (balanced accuracy {guess}). A new hospital needs a few "
+                "labelled cases of every class, as calibration cases.",
             )
         if (held_by_site := results.held_out.site_only_auc or 0) >= SITE_GIVES_CLASS:
             yield (

@@ -39,9 +39,11 @@ class HeldOut:
         calibration: Cohort | None = None,
         *,
         public: Cohort | None = None,
+        cut_from_training: bool = False,  # by patient, so that there is no overlap to look for
     ) -> None:
         self._study, self._cohort, self.public = study, cohort, public
         self._calibration = by_site(calibration, UNNAMED) if calibration else {}
+        self._cut_from_training = cut_from_training
         self.sites: list[Site] = []
 
     def match(self, features: list[str]) -> None:
@@ -83,7 +85,7 @@ class HeldOut:
         return (scores[1:] + scores[:-1]) / 2
 
     async def refuse_overlap(self, training: Federation, sites: Sequence[Description]) -> None:
-        if self._cohort is None:
+        if self._cohort is None or self._cut_from_training:
             return
         held = [site.cases_in(list(training.scope.classes)) for site in self.sites]
         cases = [case for site in self.sites for case in site.cohort.cases]

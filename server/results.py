@@ -51,6 +51,7 @@ class MethodResults(Settings):
     held_out: Scores | None = None
     tried: list[Trial] = []
     optimism: float = 0.0  # in its within-hospital AUC, from the choice of settings or members
+    passed_over: bool = False  # in the pick, as the hospitals differ too much for it
     members: list[str] = []  # of an ensemble
     view_weights: dict[str, float] = {}
 

@@ -5,11 +5,26 @@ from collections.abc import Callable
 import numpy as np
 
 from ..common.cases import Array
+from ..common.methods.catalogue import method_named
 
 # How far ahead of the fallback a rival must be, in standard errors of the paired difference.
 SETTINGS_MARGIN = 1.0
 METHOD_MARGIN = 2.0
 REPLAYS = 2000
+# Variance between hospitals, over that within them. With offsets this large injected into real
+# tables, boosting fell well behind logistic at new hospitals, and trees added little to an ensemble.
+UNLIKE_HOSPITALS = 1.0
+
+
+def passed_over(methods: list[str], site_variance: float, needed: int) -> list[str]:
+    """A new hospital's offsets average out over many features, and not over a few. No score
+    within hospitals shows that, so such methods lose their chance, if `needed` others remain."""
+    brittle = [name for name in methods if getattr(method_named(name), "FEW_FEATURES", False)]
+    return (
+        brittle
+        if site_variance > UNLIKE_HOSPITALS and len(methods) - len(brittle) >= needed
+        else []
+    )
 
 
 class Contest:

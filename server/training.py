@@ -14,7 +14,7 @@ from ..common.standardisation import Scaler, fit_scaler
 from ..common.study import Candidate, Study
 from .evaluation import Evaluation, evaluate
 from .results import Estimate, MethodResults, Scores, Trial
-from .selection import METHOD_MARGIN, SETTINGS_MARGIN, Contest
+from .selection import METHOD_MARGIN, SETTINGS_MARGIN, Contest, passed_over
 
 Models = list[Fitted]  # of one candidate: the final one, then each fold's
 
@@ -94,34 +94,35 @@ async def cross_validate(study: Study, parts: list[Federation]) -> Finalists:
             settings=candidates[own[best]].settings.model_dump(),
             tried=[_trial(candidates[at], tried.scores[at]) for at in own],
         )
-    models = {method: entries[at] for method, at in kept.items()}
-    validated, places = tried, list(kept.values())
+    models, ensemble = {method: entries[at] for method, at in kept.items()}, study.ensemble
+    barred = passed_over(list(kept), scalers[0].site_variance, needed=2 if ensemble else 1)
+    validated, rivals = tried, [method for method in kept if method not in barred]
 
-    if ensemble := study.ensemble:
-        contest = _contest(tried, places, study.seed, list(luck.values()))
-        best, extra = contest.best_few(ensemble.members)
-        names = [list(models)[at] for at in best]
+    def among(names: list[str]) -> Contest:
+        return _contest(validated, [kept[n] for n in names], study.seed, [luck[n] for n in names])
+
+    if ensemble:
+        best, extra = among(rivals).best_few(ensemble.members)
+        names = [rivals[at] for at in best]
         each_fold = zip(*(models[name] for name in names), strict=True)
         (averaged,) = await folds.calibrate([[Fitted("ensemble", {}, (), m) for m in each_fold]])
-        models = {"ensemble": averaged} | models
-        luck = {"ensemble": extra + float(np.mean([luck[name] for name in names]))} | luck
-        results = {
-            "ensemble": MethodResults(settings=ensemble.model_dump(), members=names)
-        } | results
-        validated, places = await folds.validate(list(models.values())), list(range(len(models)))
+        luck["ensemble"] = extra + float(np.mean([luck[name] for name in names]))
+        described = MethodResults(settings=ensemble.model_dump(), members=names)
+        models, results = {"ensemble": averaged} | models, {"ensemble": described} | results
+        kept, rivals = {name: at for at, name in enumerate(models)}, ["ensemble", *rivals]
+        validated = await folds.validate(list(models.values()))
 
-    (best,), extra = _contest(validated, places, study.seed, list(luck.values())).pick(
-        METHOD_MARGIN
-    )
-    selected = list(models)[best]
-    if corrected := validated.scores[places[best]].within_hospital_auc:
+    (best,), extra = among(rivals).pick(METHOD_MARGIN)
+    selected = rivals[best]
+    if corrected := validated.scores[kept[selected]].within_hospital_auc:
         optimism = luck[selected] + extra
         corrected = Estimate(**{key: max(0.0, value - optimism) for key, value in corrected})
-    for method, at in zip(models, places, strict=True):
+    for method, at in kept.items():
         scores = {"cross_validation": validated.scores[at], "optimism": luck[method]}
+        scores["passed_over"] = method in barred
         results[method] = results[method].model_copy(update=scores)
     final = {method: own[0] for method, own in models.items()}
-    histogram = validated.histogram[places[best]]
+    histogram = validated.histogram[kept[selected]]
     return Finalists(scalers[0], final, results, selected, corrected, histogram)
 
 

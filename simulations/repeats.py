@@ -52,10 +52,10 @@ def outer_folds(cohorts: list[Cohort], folds: int, seed: int) -> Iterator[Split]
 
 def outcome_of(study: Study, split: Split) -> Outcome:
     """The study as `simulate` runs it, without files. The test cases are scored as new sites."""
-    test = replace(split.test, anonymous=True)  # apart by construction
     sites = {name: own for name, own in study.site.items() if own.role == "trains"}
     study = study.changed(site=sites, smallest_cell=1)  # a fold's counts are shown to nobody
-    consortium = gather(study, split.training, HeldOut(study, test, public=split.public))
+    held_out = HeldOut(study, split.test, public=split.public, cut_from_training=True)
+    consortium = gather(study, split.training, held_out)
     with local_grid(study, consortium) as grid:
         return conduct(study, Dispatcher(grid, len(consortium.sites)), consortium.held_out)
 

@@ -45,6 +45,7 @@ class Boosting(Baseline):
 SETTINGS = Boosting
 PRIVATE = "hundreds of splits would each get too little of the budget. Use logistic."
 GRID = {}
+FEW_FEATURES = True
 
 
 async def fit(federation: Federation, settings: Boosting) -> dict[str, Array]:

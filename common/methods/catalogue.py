@@ -28,8 +28,9 @@ ENTRY_POINTS = "fedlung.methods"  # the group in which other packages name their
 class Method(Protocol):
     """A module that can be fitted over a federation.
 
-    It may also have `encode(weights, x)`, which gives each case a code for other methods to use,
-    and `uses(settings)`, which names the other methods whose steps it runs.
+    It may also have `encode(weights, x)`, which gives each case a code for other methods to use;
+    `uses(settings)`, which names the other methods whose steps it runs; and `FEW_FEATURES`, if
+    each of its decisions rests on only a few.
     """
 
     SETTINGS: type[Settings]

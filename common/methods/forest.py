@@ -34,6 +34,7 @@ class Forest(Baseline):
 SETTINGS = Forest
 PRIVATE = "thousands of splits would each get too little of the budget. Use logistic."
 GRID = {}
+FEW_FEATURES = True
 
 
 async def fit(federation: Federation, settings: Forest) -> dict[str, Array]:

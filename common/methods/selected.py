@@ -44,6 +44,7 @@ class Selected(Settings):
 SETTINGS = Selected
 PRIVATE = "ranking hundreds of features privately would use up the budget. Use logistic."
 GRID = {"selector": list(SELECTORS), "classifier": list(CLASSIFIERS)}
+FEW_FEATURES = True
 
 
 async def fit(federation: Federation, settings: Selected) -> Fitted:

@@ -124,7 +124,7 @@ def _solve_l1(spread: Array, pull: Array, penalty: float, start: Array) -> Array
         return lasso_path(
             np.zeros((1, len(spread)), order="F"),
             np.array([10.0]),
-            alphas=[penalty],
+            alphas=[penalty],  # pyright: ignore[reportArgumentType]
             precompute=spread,  # pyright: ignore[reportArgumentType]
             Xy=np.ascontiguousarray(target),
             coef_init=near.copy(),

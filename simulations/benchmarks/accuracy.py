@@ -7,7 +7,7 @@ radMLBench's, with the columns ID and Target, or any case list with id and label
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -30,7 +30,7 @@ def main(
     store: Annotated[Path | None, typer.Option(help="Keeps finished scores.")] = None,
 ) -> None:
     """Print a table of AUCs. The last column is the paired difference from the first row."""
-    scores_of = Memory(store, verbose=0).cache(fold_scores, ignore=["advance"])
+    scores_of: Any = Memory(store, verbose=0).cache(fold_scores, ignore=["advance"])
     with progress("Folds", len(tables) * len(contender) * repeats * FOLDS) as advance:
         found = {
             name: [

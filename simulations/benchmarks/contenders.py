@@ -116,14 +116,18 @@ def _method(name: str, **settings: Any) -> Contender:
 
 
 _LOGISTIC = LogisticRegression(C=0.01, class_weight="balanced", max_iter=1000)
-_FIRST = {
+FIRST_SETTINGS = {
     "logistic": {"c": 0.01},
     "awdr": {"view_weights": "learned", "penalty": 100},
     "selected": {"selector": "l1-logistic", "classifier": "logistic"},
 }
 CONTENDERS: dict[str, Contender] = {
     "default-study": partial(_whole_study, {}),
-    **{name: _method(name, **_FIRST.get(name, {})) for name in BUILT_IN if name != "ensemble"},
+    **{
+        name: _method(name, **FIRST_SETTINGS.get(name, {}))
+        for name in BUILT_IN
+        if name != "ensemble"
+    },
     "awdr-equal": _method("awdr", view_weights="equal", penalty=100),
     "dsae-summed-error": _method("dsae", squared_error="sum"),
     "literal-recipe": partial(

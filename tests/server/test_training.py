@@ -138,3 +138,24 @@ def test_awdr_reports_the_views_that_the_study_names(tables, run):
 def test_an_ensemble_of_one_method_is_refused():
     with pytest.raises(FedlungError, match="at least two other methods"):
         Study.checked({"methods": ["logistic", "ensemble"]}, "study")
+
+
+@pytest.mark.parametrize("site_effect", [0.3, 3])
+def test_trees_are_passed_over_when_hospitals_differ_widely(tables, run, site_effect):
+    layout = dict.fromkeys("abc", (50, 50))
+    table = pd.read_csv(cases := tables(layout, features=9, signal=0, site_effect=site_effect))
+    own = table.groupby("site").view0_f0
+    table["label"] = (table.view0_f0 - own.transform("mean")).abs() > 0.7 * own.transform("std")
+    table.to_csv(cases, index=False)
+    results = run(cases, methods={name: QUICK[name] for name in ("logistic", "boosting")}).results
+    assert results.methods["boosting"].cross_validation.within_hospital_auc.value > 0.9
+    assert results.selected == ("boosting" if site_effect < 1 else "logistic")
+    assert ("hospitals-differ" in {each.code for each in results.findings}) == (site_effect > 1)
+
+
+def test_a_shift_that_spoils_the_held_out_predictions_is_reported(tables, run):
+    cases, held = tables(LAYOUT, {"x": (40, 40)}, features=2, signal=1.5, site_effect=0)
+    assert not run(cases, validation=held).results.findings
+    table = pd.read_csv(held)
+    table.assign(view0_f0=table.view0_f0 + 50 * table.view0_f0.std()).to_csv(held, index=False)
+    assert [f.code for f in run(cases, validation=held).results.findings] == ["held-out-shifted"]
