@@ -1,6 +1,7 @@
 """Class names as people type them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 MOST_CLASSES = 20
@@ -8,7 +9,8 @@ MOST_CLASSES = 20
 
 def label_key(label: str) -> str:
     """The same for `COVID`, `covid` and `Covid `, and for `1` and a spreadsheet's `1.0`."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(label.split())).casefold()
+    words = unicodedata.normalize("NFKC", label).split()
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(words)).casefold()
 
 
 def classes_among(labels: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ SETTINGS_MARGIN = 1.0
 METHOD_MARGIN = 2.0
 REPLAYS = 2000
 # Variance between hospitals, over that within them. With offsets this large injected into real
-# tables, boosting fell well behind logistic at new hospitals, and trees added little to an ensemble.
+# tables, boosting falls well behind logistic at new hospitals, and adds little to an ensemble.
 UNLIKE_HOSPITALS = 1.0
 
 
