@@ -6,7 +6,7 @@ import warnings
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
 import pydicom
@@ -162,7 +162,7 @@ def _whole(dataset: Dataset, keyword: str) -> int:
 
 
 def _values(dataset: Dataset, keyword: str) -> tuple[Any, ...]:
-    element = dataset.get_item(_tag(keyword))
+    element = cast(Any, dataset.get_item(_tag(keyword)))
     if isinstance(element, RawDataElement):
         known = dataset.original_character_set
         encodings = (known,) if isinstance(known, str) else tuple(known)

@@ -48,7 +48,7 @@ def blank_image(shape: Sequence[int], dtype: np.dtype) -> tuple[sitk.Image, np.n
     image = sitk.Image([int(side) for side in reversed(shape)], pixel)
     read_only = sitk.GetArrayViewFromImage(image)
     memory = (ctypes.c_byte * read_only.nbytes).from_address(read_only.ctypes.data)
-    return image, np.frombuffer(memory, dtype).reshape(shape)
+    return image, np.ctypeslib.as_array(memory).view(dtype).reshape(shape)
 
 
 def image_on(voxels: np.ndarray, origin: np.ndarray, steps: np.ndarray) -> sitk.Image:
