@@ -92,9 +92,9 @@ def masks(wide_area: bool = False, in_process: bool = False, rounds: int = 150) 
 
 
 @app.command()
-def memory(sites: int = 100, method: str | None = None) -> None:
-    """The peak memory of a default study, masked, simulated in this process."""
-    keys = {"methods": method or {}, "secure_aggregation": True}
+def memory(sites: int = 100, method: str | None = None, masked: bool = False) -> None:
+    """The peak memory of a default study, simulated in this process."""
+    keys = {"methods": method or {}, "secure_aggregation": masked}
     with _study(sites, FEATURES, cases=30, **keys) as (study, folder):
         simulate(study, folder / "run")
     print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")  # on Linux
