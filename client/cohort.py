@@ -13,7 +13,7 @@ from ..common.numbers import MISSING, read_numbers
 from ..common.study import Study
 from ..common.tables import Table, read_table
 from .caselist.labelling import relabelled
-from .caselist.leaks import refuse_leaks
+from .caselist.leaks import refuse_leaks, with_twins_joined
 from .caselist.reading import Cohort, cohort_of
 from .caselist.roles import ACQUISITION, column_key, find_column, require_column
 from .features import extract_cohort
@@ -31,7 +31,7 @@ class Enlisted:
         if columns.site and (site or not trains) and find_column(table, [columns.site]) is None:
             columns = columns.model_copy(update={"site": None})
         cohort = cohort_of(table, columns, study.ids_are_per_site)
-        self._study = study
+        self._study, self._trains, self.header = study, trains, table.header
         self._facts = _listed_facts(table, study.include, cohort.of_scans)
         cases = []
         for case, facts in zip(cohort.cases, self._facts, strict=True):
@@ -49,7 +49,10 @@ class Enlisted:
 
     def measured(self) -> tuple[Cohort, list[str]]:
         study = self._study
-        return measure(self.cohort, study.extraction or Extraction(), study.include, self._facts)
+        extraction = study.extraction or Extraction()
+        cohort, problems = measure(self.cohort, extraction, study.include, self._facts)
+        # In a private study, no patient may change how the others are counted.
+        return with_twins_joined(cohort) if self._trains and not study.private else cohort, problems
 
 
 def measure(

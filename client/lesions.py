@@ -16,6 +16,7 @@ from .radiomics import engine
 VERSION = 1  # raise it with any change that can alter a value
 HISTOGRAM_EDGES = np.linspace(-1350, 150, 31)  # HU; values beyond count in the end bins
 LOBES, SEGMENTS = 5, 18
+LEAST_TEXTURED = 0.05  # ml of lesion, a ball 4.6 mm across; less has no gray or texture view
 WALL_GRID = 1.5  # mm
 WALL_REACHES = 3, 6, 9, 12, 15  # voxels of that grid
 AREA = Extraction(images=("original",), features=("shape_SurfaceArea",), spacing=())
@@ -73,12 +74,20 @@ def _radiomics(
     image: sitk.Image, lesions: sitk.Image | None, settings: Extraction, threads: int | None
 ) -> dict[str, float]:
     found = dict.fromkeys(engine.feature_names(settings, 3), math.nan)
-    if lesions is not None:
+    if lesions is not None and _millilitres(lesions) >= LEAST_TEXTURED:
         found = engine.extract_features(image, lesions, settings, threads)
     return {
         name.replace("original", "gray" if "_firstorder_" in name else "texture", 1): value
         for name, value in found.items()
     }
+
+
+def _millilitres(mask: sitk.Image) -> float:
+    return (
+        int(np.count_nonzero(sitk.GetArrayViewFromImage(mask)))
+        * math.prod(mask.GetSpacing())
+        / 1000
+    )
 
 
 def _by_region(
@@ -133,8 +142,8 @@ def _surface(lungs: sitk.Image, lesions: sitk.Image, threads: int | None) -> dic
     )
 
     def area(mask: sitk.Image) -> float:
-        if not sitk.GetArrayViewFromImage(mask).max():
-            return 0.0
+        if (volume := _millilitres(mask)) < LEAST_TEXTURED:
+            return math.nan if volume else 0.0
         return (
             engine.extract_features(mask, mask, AREA, threads)["original_shape_SurfaceArea"] / 100
         )

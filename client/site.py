@@ -125,6 +125,8 @@ class Site:
         if scaler is None:
             return cases
         fitted = Scaler(*scaler)
+        if tested and fold is None and known is not None:
+            fitted = fitted.calibrated_by(known)
         z = fitted.for_scoring(cases.x, known) if tested else fitted.for_training(cases)
         return replace(cases, x=encoded(list(map(Fitted.of, encoders)), z))
 

@@ -32,6 +32,7 @@ class Card(Settings):
     method: str
     settings: dict[str, Any]
     classes: list[str]
+    labels: dict[str, str]  # other names for the classes
     features: list[str]
     extraction: Extraction | None  # unknown, if it was trained on ready-made tables
     standardisation: Form
@@ -41,6 +42,7 @@ class Card(Settings):
     columns: Columns
     ids_are_per_site: bool
     synthetic: bool
+    private: bool
     format: Literal[1] = FORMAT
 
 
@@ -51,10 +53,11 @@ class Model:
     fitted: Fitted
     home: Array | None = None  # (2, features): see `Card.site`
 
-    def at_site(self, known: Cases) -> Self:
+    def at_site(self, known: Cases, trained: bool = True) -> Self:
         """The copy for the hospital that holds these cases."""
         card = self.card.model_copy(update={"site": known.site})
-        return replace(self, card=card, home=np.array(self.scaler.at_site(known)))
+        scaler = self.scaler if trained else self.scaler.calibrated_by(known)
+        return replace(self, card=card, home=np.array(scaler.at_site(known)))
 
     def probabilities(self, x: Array, calibration: Cases | None = None, site: str = "") -> Array:
         """(cases, classes), from one hospital's raw features in the card's order."""
@@ -62,6 +65,7 @@ class Model:
         at_home = label_key(site) in ("", label_key(self.card.site or ""))
         if self.home is not None and at_home and calibration is None:
             scaler = scaler._replace(form="pooled", mean=self.home[0], gain=self.home[1])
+        scaler = scaler if calibration is None else scaler.calibrated_by(calibration)
         logits = self.fitted.logits(scaler.for_scoring(x, calibration))
         return np.exp(log_probabilities(logits))
 

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from .errors import FedlungError
 
+KINDS = re.compile(r"constrained-\w+|literal\[.*\]")  # pydantic's names for a union's branches
+
 
 class Settings(BaseModel):
     """An immutable table in which a misspelt key is an error that suggests the right one."""
@@ -33,13 +35,18 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(table, context=context)
         except ValidationError as error:
-            lines = []
+            # Each kind of value that a key accepts gives its own complaint, and they share a line.
+            found: dict[tuple[str, str], list[str]] = {}
             for problem in error.errors():
-                place = ".".join(map(str, problem["loc"]))
+                place = ".".join(str(p) for p in problem["loc"] if not KINDS.fullmatch(str(p)))
+                own = problem["type"] in ("value_error", "missing")
+                given = "" if own else f", not {problem['input']!r}"
                 text = problem["msg"].removeprefix("Value error, ")
-                if problem["type"] not in ("value_error", "missing"):
-                    text += f", not {problem['input']!r}"
-                lines.append(f"{source}: {place}: {text}" if place else f"{source}: {text}")
+                found.setdefault((f"{place}: " if place else "", given), []).append(text)
+            lines = [
+                f"{source}: {place}{', or '.join(texts).replace('or Input should be', 'or')}{given}"
+                for (place, given), texts in found.items()
+            ]
             raise FedlungError("\n".join(lines)) from None
 
 

@@ -41,6 +41,16 @@ class Scaler(NamedTuple):
             x, *(self._own_scale(x) if known is None else self.at_site(known))
         )
 
+    def calibrated_by(self, known: Cases) -> "Scaler":
+        """A new hospital may differ by more than those in training did, as its cases then show."""
+        if self.form == "per-site":
+            return self
+        residual = (known.x - self.mean) * self.gain - self.class_means[known.y]
+        count = np.isfinite(residual).sum(0) * (self.gain > 0)
+        surplus = (_ratio(np.nansum(residual, 0), count) ** 2 - _ratio(count > 0, count))[count > 0]
+        shown = float(surplus.mean()) if surplus.size else 0.0
+        return self._replace(site_variance=max(self.site_variance, shown))
+
     def at_site(self, known: Cases) -> tuple[Array, Array]:
         """The mean and gain with which the site that holds `known` scores new cases."""
         return self._shifted(known) if known.members.any(0).all() else self._own_scale(known.x)

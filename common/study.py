@@ -23,6 +23,9 @@ from .standardisation import Form
 
 FORMAT = 1
 MOST_CANDIDATES = 200
+NO_CALIBRATION = (
+    "a private model knows no class means, against which calibration cases are measured."
+)
 # Those that run until they converge are stopped at 100 rounds, when little is left to gain.
 DEFAULT_METHODS: dict[str, dict[str, Any]] = {
     "logistic": {"rounds": 100},
@@ -83,7 +86,7 @@ class Study(Settings):
     smallest_cell: int = Field(default=5, ge=1)
     secure_aggregation: bool = False  # always on in deployment
     epsilon: Epsilon | None = None  # a deployed study has to state it
-    delta: float = Field(default=1e-5, gt=0, le=1e-3)
+    delta: float = Field(default=1e-5, ge=1e-12, le=1e-3)
     colluding: int = Field(default=1, ge=0)  # sites that may share all they know with the server
     reference: ListPath | None = None  # public cases that scale the features of a private study
 
@@ -112,6 +115,8 @@ class Study(Settings):
                 "a private study cannot score at a site, as no budget is left for it. "
                 "Keep the held-out cohort at the server."
             )
+        if self.private and self.calibration:
+            raise ValueError(NO_CALIBRATION)
         return self
 
     @classmethod
@@ -184,6 +189,10 @@ class Study(Settings):
                 found.append(Candidate(name, settings, varied))
         return found
 
+    def code_sources(self) -> set[str]:
+        """The methods on whose codes others run."""
+        return {getattr(c.settings, "on", "features") for c in self.candidates()} - {"features"}
+
     def as_toml(self) -> str:
         """The study with every default written out."""
         table = self.model_dump(mode="json", exclude_none=True)
@@ -191,6 +200,15 @@ class Study(Settings):
             kind, stated = self._settings_of(name)
             table["methods"][name] = kind().model_dump() | stated
         return tomli_w.dumps(table)
+
+    def own_methods(self) -> dict[str, dict[str, Any]]:
+        """The methods and settings that are not defaults, which a run's study.toml writes out."""
+        own, blank = {}, self.changed(methods=list(self.methods))
+        for name, stated in self.methods.items():
+            kind, grid = blank._settings_of(name)
+            usual = kind().model_dump() | grid
+            own[name] = {key: value for key, value in stated.items() if value != usual.get(key)}
+        return {} if own == self.changed(methods={}).chosen_methods else own
 
     def shared(self) -> Self:
         """The study as hospitals get it: without anyone's paths, and with masks on."""

@@ -8,6 +8,8 @@ from .cases import Array, Cases
 from .methods.fitted import Fitted, log_odds
 from .steps import step
 
+SCORE_BINS = 1024
+
 
 class Tally(NamedTuple):
     """Each class is scored against the rest, by its log-odds."""
@@ -78,7 +80,7 @@ def _bins(odds: Array, edges: Array) -> Array:
 
 def _concordant(odds: Array, inside: Array) -> Array:
     """(cases, classes): how many of each case's pairs at this site are ranked right."""
-    right = np.zeros(odds.shape)
+    right, odds = np.zeros(odds.shape), odds.round(9)  # or rounding would break ties
     for each, (score, members) in enumerate(zip(odds.T, inside.T.astype(bool), strict=True)):
         for side, sign in ((members, 1), (~members, -1)):
             rivals, own = np.sort(sign * score[~side]), sign * score[side]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .. import __version__
 from ..common.cases import Array
-from ..common.errors import FedlungError
+from ..common.errors import FedlungError, listed
 from ..common.extraction import Extraction
 from ..common.federation import Exchange, Scope, drive
 from ..common.model import Card, Model
@@ -43,7 +43,6 @@ def conduct(
         agreed_classes(study, sites),
     )
     held_out.match(features)
-    _refuse_small_validators(study, rounds)
     scope, views = Scope(tuple(classes)), tuple(views_of(features, study.views))
 
     with progress("Training, rounds") as rounds.on_round:
@@ -53,6 +52,7 @@ def conduct(
                 study, scope, held_out.reference(), rounds
             )
         else:
+            _refuse_small_validators(study, scope, rounds)
             enrolled = drive(enrol(study, sites, scope, len(features)), rounds)
             drive(held_out.refuse_overlap(enrolled.federation, sites), rounds)
             folds = drive(training_folds(study, enrolled), rounds)
@@ -98,6 +98,7 @@ def conduct(
         method=results.selected,
         settings=results.winner.settings,
         classes=classes,
+        labels={k: v for own in (*study.site.values(), study) for k, v in own.labels.items()},
         features=features,
         extraction=extraction,
         standardisation=scaler.form,
@@ -106,6 +107,7 @@ def conduct(
         columns=study.columns,
         ids_are_per_site=study.ids_are_per_site,
         synthetic=study.synthetic,
+        private=study.private,
     )
     model = Model(card, scaler, finalists.models[results.selected])
     rounds.deliver(model)
@@ -117,13 +119,27 @@ def conduct(
     )
 
 
-def _refuse_small_validators(study: Study, rounds: Rounds) -> None:
+def _refuse_small_validators(study: Study, scope: Scope, rounds: Rounds) -> None:
     validators = rounds.sites("validates")
     if 0 < len(validators) < study.smallest_cell and all(site.small for site in validators):
         raise FedlungError(
             f"The sites that validate may hold fewer than {study.smallest_cell} patients between "
             "them, which is too few for scores of their own. Add a larger one, or let them train."
         )
+    if validators:
+        counting = enrol(study, validators, replace(scope, tested=True), 0)
+        patients = drive(counting, partial(rounds, role="validates")).patients.sum(0)
+        few = [
+            name
+            for name, n in zip(scope.classes, patients, strict=True)
+            if 0 < n < study.smallest_cell
+        ]
+        if few:
+            raise FedlungError(
+                f"The sites that validate hold fewer than {study.smallest_cell} patients with "
+                f"{listed(few)}, whose own results the scores would show. Add such patients there, "
+                "or exclude them."
+            )
 
 
 def _test(

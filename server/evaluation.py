@@ -7,12 +7,12 @@ import numpy as np
 from ..common.cases import Array
 from ..common.federation import Federation, together
 from ..common.methods.fitted import Fitted
-from ..common.tallies import Slopes, Tally, scatter, tally
+from ..common.tallies import SCORE_BINS, Slopes, Tally, scatter, tally
 from . import metrics
 from .results import ClassScores, Estimate, Scores
 
 # Log-odds: steps of 0.001 near zero, and of 1.6% out to 75.
-EDGES = 0.05 * np.sinh(np.linspace(-8, 8, 1023))
+EDGES = 0.05 * np.sinh(np.linspace(-8, 8, SCORE_BINS - 1))
 SITE_GUESS_REPEATS = 20
 
 

@@ -88,8 +88,9 @@ def _in_held_out(results: Results) -> Iterator[tuple[str, str]]:
             yield (
                 "held-out-shifted",
                 "The model ranks the held-out cases, but its predicted classes there are no "
-                f"better than chance (balanced accuracy {guess}). A new hospital needs a few "
-                "labelled cases of every class, as calibration cases.",
+                f"better than chance (balanced accuracy {guess})."
+                + " A few calibration cases of every class from each new hospital may mend that."
+                * (not results.privacy),
             )
         if (held_by_site := results.held_out.site_only_auc or 0) >= SITE_GIVES_CLASS:
             yield (

@@ -7,6 +7,7 @@ import numpy as np
 from ..common.cases import Array
 from ..common.census import class_counts
 from ..common.federation import Federation, Request, Scope, drive
+from ..common.methods.catalogue import methods_behind
 from ..common.methods.whitening import whitening
 from ..common.privacy.accounting import cost_of, epsilon_of
 from ..common.privacy.noise import Release
@@ -34,6 +35,13 @@ def train_privately(
             cost = request.release.cost if request.release else np.inf
             spent.setdefault(request.step, []).append(cost)
         return rounds(requests)
+
+    def purpose(step: str) -> str:
+        if step == class_counts.name:
+            return "class counts"
+        module = step.rpartition(".")[0]
+        users = [c.method for c in candidates if module in methods_behind(c.method, c.settings)]
+        return f"training {' and '.join(users) or module}"
 
     counting = Release(bound=1.0, cost=COUNTS_SHARE * budget)
     spread = counting.deviation(len(names), study.colluding) * len(names) ** 0.5
@@ -66,9 +74,7 @@ def train_privately(
         reference_set_aside=reference.set_aside,
         spending=[
             Spending(
-                on="class counts"
-                if step == class_counts.name
-                else f"training {step.rpartition('.')[0]}",
+                on=purpose(step),
                 rounds=len(costs),
                 noise_multiplier=max(costs) ** -0.5,
                 share=sum(costs) / total,
@@ -82,7 +88,10 @@ def train_privately(
 
 def _believed(counts: Array, spread: float) -> Array:
     """Classes count as even as far as noise could explain the difference, since weighting a class
-    down wastes its patients' share of the bound. A count below the noise is lost in it."""
+    down wastes its patients' share of the bound. A count below the noise is lost in it, and such a
+    class does not weigh down two or more that are really there."""
+    if len(real := counts[counts > 2 * spread]) > 1:
+        counts = np.maximum(counts, real.min())
     surplus = counts - counts.mean()
-    real = 1 - 3 * (len(counts) - 1) * spread**2 / (surplus @ surplus + 1e-12)
-    return np.maximum(counts.mean() + max(0.0, real) * surplus, max(1.0, spread))
+    share = 1 - 3 * (len(counts) - 1) * spread**2 / (surplus @ surplus + 1e-12)
+    return np.maximum(counts.mean() + max(0.0, share) * surplus, max(1.0, spread))

@@ -1,15 +1,18 @@
 """Every party's cases, loaded on one machine."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 from flwr.app import Context
 
 from ..client.caselist.reading import Cohort
+from ..client.caselist.roles import column_key
 from ..client.cohort import Enlisted, measure_all
 from ..client.site import Site, by_site
 from ..common.cases import draw, keys_of
-from ..common.errors import FedlungError
+from ..common.census import fingerprints
+from ..common.errors import FedlungError, listed
 from ..common.federation import Federation, Scope, drive
 from ..common.labels import label_key
 from ..common.settings import unknown_name
@@ -40,8 +43,13 @@ def load(study: Study) -> Consortium:
     cohorts = measure_all(training + held_out_lists(study))
     cohorts, apart = cohorts[: len(training)], cohorts[len(training) :]
     held_out = HeldOut(study, *apart, public=load_public(study))
+    sites = list(_sites(cohorts, study).values())
+    trainers = [site for site in sites if study.role_of(site.name) == "trains"]
+    for validator in (site for site in sites if site not in trainers):
+        _refuse_overlap(study, trainers, HeldOut(study, validator.cohort))
     if study.private:
-        _refuse_overlap(study, list(_sites(cohorts, study).values()), held_out)
+        _refuse_overlap(study, trainers, held_out)
+        _refuse_private_leaks(study, merged([site.cohort for site in sites]), held_out.public)
     return gather(study, cohorts, held_out)
 
 
@@ -73,6 +81,10 @@ def training_lists(study: Study) -> list[Enlisted]:
                 raise FedlungError(f"{study.name}: {unknown_name('site', name, names)}")
     if not lists:
         raise FedlungError(f'{study.name}: name a case list, as in cases = "cases.csv".')
+    header = [name for each in lists for name in each.header]
+    for name in study.columns.ignore:
+        if "*" not in name and column_key(name) not in map(column_key, header):
+            raise FedlungError(f"{study.name}: ignore: {unknown_name('column', name, header)}")
     return lists
 
 
@@ -107,9 +119,33 @@ def merged(cohorts: list[Cohort]) -> Cohort:
 
 
 def _refuse_overlap(study: Study, sites: list[Site], held_out: HeldOut) -> None:
-    """A private study's server may not ask this, but a simulation has all the lists at hand."""
+    """Where a server cannot ask this, a simulation still has all the lists at hand."""
     described = [site.description for site in sites]
     held_out.match(features := agreed_features(described))
     scope = Scope(tuple(agreed_classes(study, described)))
     everyone = Federation(scope, len(features), study.seed, np.zeros(0))
     drive(held_out.refuse_overlap(everyone, described), at_hand(sites))
+
+
+def _refuse_private_leaks(study: Study, cases: Cohort, public: Cohort | None) -> None:
+    """The classes' names and the reference cases are public, so neither may come from a patient."""
+    if not study.classes:
+        refuse_rare_classes(cases, study.smallest_cell)
+    if public:
+        marks = fingerprints(public.x)
+        if np.isin(marks[marks > 0], fingerprints(cases.in_order(public.features).x)).any():
+            raise FedlungError(
+                f"{public.path}: some of these reference cases are also in training. They are not "
+                "protected, so they must be other, public cases."
+            )
+
+
+def refuse_rare_classes(cohort: Cohort, least: int) -> None:
+    patients = Counter(
+        label for label, _ in {(label_key(c.label), c.patient) for c in cohort.cases}
+    )
+    if rare := [f"{label}: {count}" for label, count in sorted(patients.items()) if count < least]:
+        raise FedlungError(
+            f"{cohort.path}: a class needs at least {least} patients ({listed(rare)}). "
+            "Correct those labels, or leave those cases out."
+        )

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from ..common.errors import FedlungError
 from ..common.files import write_atomically
+from ..common.labels import classes_among
 from ..common.progress import progress
 from ..common.study import Study
 from ..common.tables import write_table
@@ -16,7 +17,8 @@ from ..server.held_out import load_public
 from ..server.report.figures import COLOURS, as_svg
 from ..server.results import Estimate, Scores
 from ..server.run_folder import refuse_taken
-from .repeats import mean_of, outcome_of, outer_folds, training_cases
+from .consortium import merged, refuse_rare_classes
+from .repeats import for_training, mean_of, outcome_of, outer_folds, training_cases
 from .simulate import study_from
 
 EPSILONS = 0.5, 1.0, 2.0, 3.0, 5.0, 8.0
@@ -57,6 +59,9 @@ def tradeoff(
     studies = _at_each_epsilon(given, sorted(set(epsilon or EPSILONS)))
     refuse_taken(Path(out), overwrite, FILES)
     cohorts, public = training_cases(given), load_public(studies[0])
+    refuse_rare_classes(everyone := merged(cohorts), given.folds)
+    classes = given.classes or classes_among(case.label for case in everyone.cases)
+    studies = [each.changed(classes=classes) for each in studies]
     scores: list[list[Scores]] = [[] for _ in studies]
     with progress("Studies", len(studies) * repeats * given.folds) as advance:
         for repeat in range(repeats):
@@ -80,8 +85,7 @@ def tradeoff(
 def _at_each_epsilon(study: Study, epsilons: list[float]) -> list[Study]:
     """Then the same method without privacy, at its default settings."""
     name = study.candidates()[0].method
-    sites = {site: own for site, own in study.site.items() if own.role == "trains"}
-    exact = study.changed(site=sites, methods=[name], epsilon="none")
+    exact = for_training(study).changed(methods=[name], epsilon="none")
     stated = {name: study.methods.get(name, {}) if study.private else {}}
     studies = [exact.changed(epsilon=epsilon, methods=stated) for epsilon in epsilons]
     studies[0].candidates()

@@ -40,6 +40,12 @@ def training_cases(study: Study) -> list[Cohort]:
     return [each[np.flatnonzero(rows).tolist()] for each, rows in zip(cohorts, trains, strict=True)]
 
 
+def for_training(study: Study) -> Study:
+    """Without any of its held-out cases."""
+    sites = {name: own for name, own in study.site.items() if own.role == "trains"}
+    return study.changed(site=sites, validation=None, calibration=None)
+
+
 def outer_folds(cohorts: list[Cohort], folds: int, seed: int) -> Iterator[Split]:
     """Patients are dealt evenly by class and site."""
     labels = {(c.patient, c.site): label_key(c.label) for each in cohorts for c in each.cases}
@@ -52,8 +58,7 @@ def outer_folds(cohorts: list[Cohort], folds: int, seed: int) -> Iterator[Split]
 
 def outcome_of(study: Study, split: Split) -> Outcome:
     """The study as `simulate` runs it, without files. The test cases are scored as new sites."""
-    sites = {name: own for name, own in study.site.items() if own.role == "trains"}
-    study = study.changed(site=sites, smallest_cell=1)  # a fold's counts are shown to nobody
+    study = for_training(study).changed(smallest_cell=1)  # a fold's counts are shown to nobody
     held_out = HeldOut(study, split.test, public=split.public, cut_from_training=True)
     consortium = gather(study, split.training, held_out)
     with local_grid(study, consortium) as grid:

@@ -68,8 +68,11 @@ def study_from(
         changes["split"] = sites
     elif sites is not None:
         changes["split"], columns["site"] = None, sites
+    # A private study's methods have other settings, so the defaults of either kind must go.
+    switched = "epsilon" in changes and (changes["epsilon"] != "none") != given.private
+    changes["methods"] = methods = given.own_methods() if switched else given.methods
     if names := [name.casefold() for name in _several(method)]:
-        changes["methods"] = {name: given.methods.get(name, {}) for name in names}
+        changes["methods"] = {name: methods.get(name, {}) for name in names}
     return given.changed(columns=columns, **changes)
 
 

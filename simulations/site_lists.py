@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from ..client.caselist.reading import Case, Cohort
-from ..client.caselist.roles import find_roles
+from ..client.caselist.roles import MASKS, find_roles
 from ..client.site import by_site
 from ..common.study import Study
 from ..common.tables import read_table, write_table
 from ..server.enrolment import agreed_classes
 from .consortium import ONE_SITE, load, training_lists
 
-REWRITTEN = "id", "patient", "label", "site", "scan", "mask"
+REWRITTEN = "id", "patient", "label", "site", "scan", *MASKS
 
 
 def write_site_lists(study: Study, folder: Path) -> tuple[Study, dict[str, Path]]:
@@ -54,11 +54,10 @@ def _write_list(path: Path, cohort: Cohort, cases: list[Case], study: Study) -> 
     def rewritten(case: Case) -> dict[str, object]:
         cells: dict[str, object] = {"id": case.id, "patient": case.patient, "label": case.label}
         if cohort.of_scans:
-            cells["scan"] = case.scan and case.scan.scan
-            cells["mask"] = case.scan and case.scan.mask
+            cells |= {role: case.scan and getattr(case.scan, role) for role in ("scan", *MASKS)}
         return cells
 
-    names = [getattr(study.columns, role) or role for role in rewritten(cases[0])]
+    names = [getattr(study.columns, role, None) or role for role in rewritten(cases[0])]
     write_table(
         path,
         [*names, *(table.header[at] for at in copied)],

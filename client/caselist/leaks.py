@@ -1,8 +1,11 @@
-"""Columns that would give the label away."""
+"""Columns and repeated rows that would give the label away."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from ...common.cases import Array
+from ...common.census import fingerprints
 from ...common.errors import FedlungError
 from ...common.labels import label_key
 from ...common.study import Study
@@ -32,6 +35,24 @@ def refuse_leaks(cohort: Cohort, study: Study) -> None:
             'If it really is a feature, vouch for it there: features = ["*", "COLUMN"].'
         )
         raise FedlungError("\n".join([*problems, remedy]))
+
+
+def with_twins_joined(cohort: Cohort) -> Cohort:
+    """Rows with the very same features are one scan, so their patients are taken to be one."""
+    same_as: dict[str, str] = {}
+
+    def person(name: str) -> str:
+        while name in same_as:
+            name = same_as[name]
+        return name
+
+    holder: dict[int, str] = {}
+    for case, mark in zip(cohort.cases, fingerprints(cohort.x).tolist(), strict=True):
+        if mark and not case.excluded:
+            kept, other = sorted(map(person, (holder.setdefault(mark, case.patient), case.patient)))
+            if other != kept:
+                same_as[other] = kept
+    return replace(cohort, cases=[replace(c, patient=person(c.patient)) for c in cohort.cases])
 
 
 def _numbers_rows(values: Array) -> bool:

@@ -12,12 +12,12 @@ from ...common.cases import Array
 from ...common.columns import Columns
 from ...common.errors import FedlungError, listed
 from ...common.inclusion import BY_HAND
-from ...common.numbers import read_numbers
+from ...common.numbers import MISSING, read_numbers
 from ...common.tables import Table, read_table
 from ..features import ScanSource
 from .roles import MASKS, find_roles, possible_features
 
-NOT_EXCLUDED = {"", "0", "0.0", "no", "n", "false"}
+NOT_EXCLUDED = MISSING | {"0", "0.0", "no", "n", "false"}
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ def cohort_of(table: Table, columns: Columns, ids_are_per_site: bool = False) ->
     roles = find_roles(table, columns)
     text = defaultdict(lambda: [""] * len(table.rows))
     text.update({role: table.text(at) for role, at in roles.items()})
+    text["patient"] = ["" if name.casefold() in MISSING else name for name in text["patient"]]
     by_name = bool(columns.features) and not any("*" in name for name in columns.features)
     numbers = read_numbers(table, possible_features(table, columns, roles), strict=by_name)
     of_scans = "scan" in roles and not numbers

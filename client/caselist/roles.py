@@ -12,7 +12,7 @@ from ...common.tables import Table
 SYNONYMS = {
     "id": ["id", "case_id", "caseid", "case"],
     "label": ["label"],
-    "patient": ["patient", "patient_id", "patientid", "subject", "subject_id"],
+    "patient": ["patient", "patient_id", "patientid", "subject", "subject_id", "mrn"],
     "site": ["site", "site_id", "hospital", "centre", "center", "institution"],
     "scan": ["scan", "image"],
     "mask": ["mask", "lung_mask"],
@@ -26,7 +26,7 @@ SYNONYMS = {
 MASKS = "mask", "lesion_mask", "lobe_mask", "segment_mask"
 ACQUISITION = ["scanner", "kernel", "slice_thickness", "contrast", "modality"]
 BOOKKEEPING = re.compile(r"|unnamed:_\d+|diagnostics_.*")
-IDENTIFIER = re.compile(r".*_id|mrn|accession(_number)?")
+IDENTIFIER = re.compile(r".*_id|accession(_number)?")
 RADIOMICS = re.compile(r"_(firstorder|shape|shape2d|glcm|gldm|glrlm|glszm|ngtdm)_")
 FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*([eE][+-]?\d+)?")
 OPENING_ROWS = 50

@@ -10,7 +10,10 @@ from ...common.errors import FedlungError, listed
 from ...common.extraction import Extraction
 from ...common.labels import label_key
 from ...common.model import Model
+from ...common.progress import console
+from ...common.study import NO_CALIBRATION, Study
 from ...common.tables import is_table, read_table
+from ..caselist.labelling import relabelled
 from ..caselist.reading import Cohort, cohort_of
 from ..caselist.roles import column_key, find_column, find_roles
 from ..cohort import measure
@@ -46,6 +49,13 @@ def predict(
         cohort = one_scan(source, mask, series, structure)
     cohort, problems = _with_features(cohort, model)
     known = None
+    if model.card.standardisation == "per-site" and not calibration and model.home is None:
+        console.print(
+            "This model standardises each hospital's cases by their own mean, so a prediction "
+            "depends on the other rows. Give it a list that is mixed as in training."
+        )
+    if calibration and model.card.private:
+        raise FedlungError(f"{calibration}: {NO_CALIBRATION}")
     if calibration:
         known, bad = _with_features(_for_model(Path(calibration), model, id), model)
         if bad:
@@ -92,7 +102,9 @@ def _probabilities(model: Model, cohort: Cohort, calibration: Cohort | None) -> 
     homes = np.array([label_key(case.site) for case in cohort.cases])
     known = {}
     if calibration:
-        cases = as_cases(calibration, model.card.classes)
+        cases = as_cases(
+            relabelled(calibration, Study(labels=model.card.labels)), model.card.classes
+        )
         sites = np.array([label_key(case.site) for case in calibration.cases])
         if len(set(sites)) == len(set(homes)) == 1 and "" in (sites[0], homes[0]):
             sites[:] = homes[:] = ""

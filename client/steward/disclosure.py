@@ -4,11 +4,11 @@ from ...common.errors import Refusal
 from ...common.methods.catalogue import method_named
 from ...common.privacy.fixed_point import LONG_PLACES
 from ...common.study import Study
+from ...common.tallies import SCORE_BINS
 from ..site import Site
 from .ledger import Ledger
 
 SHORT_BYTES, LONG_BYTES = 8, 4 * len(LONG_PLACES)
-SCORE_BINS = 1024
 
 
 def disclosure(study: Study, site: Site, ledger: Ledger) -> str:
@@ -68,9 +68,8 @@ def _most_bytes(study: Study, site: str, features: int) -> int:
     tally = len(candidates) * classes * 2 * SCORE_BINS * SHORT_BYTES
     if study.role_of(site) == "validates":
         return tally
-    sources = {getattr(each.settings, "on", "features") for each in candidates} - {"features"}
     fits = [(each.method, each.settings) for each in candidates]
-    fits += [(name, method_named(name).SETTINGS()) for name in sources]
+    fits += [(name, method_named(name).SETTINGS()) for name in study.code_sources()]
     training = SHORT_BYTES * sum(
         method_named(name).numbers_sent(settings, features, classes) for name, settings in fits
     )

@@ -25,8 +25,9 @@ class Policy(Settings):
             found.append(
                 f"its smallest cell is {study.smallest_cell}, not {self.smallest_cell} or more"
             )
-        allowed = study.chosen_methods if self.methods is None else self.methods
-        for name in sorted(study.chosen_methods.keys() - map(str.casefold, allowed)):
+        used = study.chosen_methods.keys() | study.code_sources()
+        allowed = used if self.methods is None else set(map(str.casefold, self.methods))
+        for name in sorted(used - allowed):
             found.append(f"this site does not allow the method {name}")
         limit = self.highest_epsilon
         if isinstance(limit, float) and not (

@@ -165,7 +165,9 @@ class Steward:
         write_atomically(path, content)
         model = Model.read(path)
         if (known := self.site.known_cases(model.card.classes)) is not None:
-            content = model.at_site(known).to_bytes()
+            content = model.at_site(
+                known, self._study.role_of(self.site.name) == "trains"
+            ).to_bytes()
         for place in (path, self._folder / FILE_NAME):
             write_atomically(place, content)
         self._audit.add(run=run.id, received=path.name)

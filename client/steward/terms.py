@@ -16,7 +16,7 @@ VALIDATING = {"census.headcount", "tallies.tally", "tallies.scatter"}
 SHARED = {
     "linear": ["svm", "awdr"],
     "trees": ["forest", "boosting"],
-    "moments": ["selected"],
+    "moments": ["covariance"],
     "selectors": ["selected"],
 }
 
@@ -57,7 +57,9 @@ def require_approved_steps(batch: dict[str, Any], study: Study, site: str) -> No
             raise Refusal("This site only validates, and was asked for more.")
         if release and not all(0 < term < float("inf") for term in release):
             raise Refusal("The request's bound and cost must be positive numbers.")
-    for _, deal, _, tested, scaler, encoders in map(unpack, batch["scopes"].values()):
+    for classes, deal, _, tested, scaler, encoders in map(unpack, batch["scopes"].values()):
+        if classes != study.classes:
+            raise Refusal("The classes are not those of the approved study.")
         for method in _methods_of(encoders) - ({*ENCODERS} if study.private else approved):
             raise Refusal(f"The method {method} is no part of the approved study.")
         if deal and deal[:2] != [study.folds, study.seed]:
@@ -70,7 +72,7 @@ def require_approved_steps(batch: dict[str, Any], study: Study, site: str) -> No
 def _methods_in(step: str, arguments: list[Any], approved: set[str]) -> set[str]:
     module = step.rpartition(".")[0]
     if module == "averaging":
-        return _methods_in(arguments[0], [], approved)
+        return {"averaging", *_methods_in(arguments[0], [], approved)}
     if module in ("tallies", "calibration"):
         return _methods_of(arguments[0])
     if module in ("census", "standardisation") or step == "moments.powers":

@@ -84,6 +84,8 @@ def installed() -> Mapping[str, str]:
 def methods_behind(name: str, settings: Settings) -> set[str]:
     """The method, and all others whose steps it runs at these settings."""
     found = {name, *getattr(module_of(name), "uses", lambda _: ())(settings)}
+    if getattr(settings, "training", "gradients") != "gradients":
+        found.add("averaging")
     if (source := getattr(settings, "on", "features")) != "features":
         found |= methods_behind(source, method_named(source).SETTINGS())
     return found

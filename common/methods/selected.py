@@ -14,7 +14,7 @@ from ..federation import Federation
 from ..moments import covariance
 from ..settings import Settings
 from . import boosting
-from .catalogue import method_named
+from .catalogue import method_named, methods_behind
 from .fitted import Fitted
 from .fitting import fit_method
 from .rescaling import rescaling
@@ -70,12 +70,9 @@ def _unlike(alike: Array, highest: float) -> list[int]:
 
 
 def uses(settings: Selected) -> list[str]:
-    network = ["dsae"] if settings.classifier == "mlp" else []
-    return [
-        settings.classifier,
-        *network,
-        *(["boosting"] if settings.selector == "boosting" else []),
-    ]
+    selecting = {"z-test": [], "boosting": ["boosting"]}.get(settings.selector, ["covariance"])
+    pruning = ["covariance"] * (settings.highest_correlation < 1)
+    return [*selecting, *pruning, *methods_behind(settings.classifier, settings.of_classifier())]
 
 
 def numbers_sent(settings: Selected, features: int, classes: int) -> int:

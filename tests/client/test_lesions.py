@@ -36,7 +36,9 @@ def features(tmp_path):
             cells[role] = tmp_path / f"{role}.nrrd"
             sitk.WriteImage(sitk.DICOMOrient(image, orientation), cells[role])
         pd.DataFrame([cells]).to_csv(cases := tmp_path / "cases.csv", index=False)
-        (study := tmp_path / "study.toml").write_text("[extraction]\nlesion_views = true\nspacing = []")
+        (study := tmp_path / "study.toml").write_text(
+            "[extraction]\nlesion_views = true\nspacing = []"
+        )
         return pd.read_csv(extract(cases, tmp_path / "out.csv", params=study)).iloc[0].drop("id")
 
     return measured
@@ -81,3 +83,9 @@ def test_a_missing_or_misnumbered_mask_is_named(features):
         features()
     with pytest.raises(FedlungError, match="lobe mask has the label 50"):
         features(lesion_mask=LESIONS, lobe_mask=10 * LOBES)
+
+
+def test_a_lesion_of_one_voxel_is_counted_and_has_no_texture(features):
+    found = features(lesion_mask=ball(33, 36, 36, 0.1))
+    assert (found.number_right, found["volume_lungs-ml"]) == (1, pytest.approx(MM**3 / 1000))
+    assert found.filter(regex="gray|texture").isna().all()
