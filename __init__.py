@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from .server.deployment.serve import server_start
     from .simulations.demo import demo
     from .simulations.flower_command import flwr_run
+    from .simulations.privacy_curve import tradeoff
     from .simulations.simulate import simulate
     from .simulations.starter import init
-    from .simulations.privacy_curve import tradeoff
 
 __version__ = "0.1.0"
 __all__ = [

@@ -11,7 +11,8 @@ from ..common.description import Description
 from ..common.errors import FedlungError, listed
 from ..common.packing import unpack
 from ..common.progress import console
-from ..common.protocol import DESCRIBE, REQUEST, content_of, packed_in, printable
+from ..common.protocol import DESCRIBE, REQUEST, contents_for, packed_in, printable
+from .totals import misshapen
 
 POLL_SECONDS = 0.02
 PATIENCE_SECONDS = 15  # before a slow site is named
@@ -57,9 +58,8 @@ class Dispatcher:
 
         Asking twice is harmless: a site gives the same reply to the same request.
         """
-        return self._replies(
-            {name: Message(content_of(packed, name), self._nodes[name], REQUEST) for name in names}
-        )
+        contents = contents_for(packed, names).items()
+        return self._replies({n: Message(each, self._nodes[n], REQUEST) for n, each in contents})
 
     def _replies(self, messages: Mapping[str, Message]) -> Iterator[tuple[str, bytes]]:
         names = dict(zip(self._grid.push_messages(messages.values()), messages, strict=True))
@@ -103,4 +103,4 @@ def _descriptions(name: str, reply: bytes) -> list[Description]:
     try:
         return [Description.checked(site, name) for site in unpack(reply)]
     except (ValueError, TypeError):
-        raise FedlungError(f"{name} sent a reply of the wrong shape or size.") from None
+        raise misshapen(name) from None

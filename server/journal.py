@@ -10,6 +10,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from .. import __version__
 from ..common.errors import FedlungError
 from ..common.files import replacing, write_atomically
 from ..common.packing import pack, unpack
@@ -31,12 +32,14 @@ class Journal:
             raise self._unusable("is damaged") from None
         if version != FORMAT:
             raise self._unusable(f"is in format {version}, which this fedlung does not read")
+        if found.get("fedlung") != __version__:  # whose fits may take another course
+            raise self._unusable(f"was begun by fedlung {found.get('fedlung')}")
         if of_study != study:
             raise self._unusable("is of another study")
 
     def begin(self) -> None:
         """From here on this is a run to carry on with, under the same id."""
-        head = {"format": FORMAT, "study": self._study, "run": self.run}
+        head = {"format": FORMAT, "fedlung": __version__, "study": self._study, "run": self.run}
         write_atomically(self._folder / HEAD, json.dumps(head))
 
     def recall(self, number: int) -> Any:

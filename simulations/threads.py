@@ -18,6 +18,9 @@ def site_threads(cores: int) -> Iterator[ThreadPoolExecutor]:
         if torch := sys.modules.get("torch"):
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
+            # oneDNN takes longer to set up a small site's activations than to work them out.
+            stack.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
+            torch.backends.mkldnn.enabled = False
         stack.enter_context(threadpool_limits(1, "blas"))
         pool = ThreadPoolExecutor(cores, thread_name_prefix="fedlung-site")
         stack.callback(pool.shutdown, cancel_futures=True)

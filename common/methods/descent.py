@@ -65,5 +65,6 @@ async def descend(
     """Step at the server along the pooled gradient, given the weights and the round's number."""
     optimiser = Optimiser(settings, weights)
     for number in range(settings.rounds):
-        weights = weights + optimiser.change(await mean_gradient(weights, number))
+        change = optimiser.change(await mean_gradient(weights, number))
+        weights = np.add(weights, change, out=change)
     return weights

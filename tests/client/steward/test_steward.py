@@ -11,6 +11,7 @@ from fedlung.client.steward.records import Records
 from fedlung.client.steward.setup import SiteSetup, site_template
 from fedlung.client.steward.steward import Steward
 from fedlung.common.packing import pack, unpack
+from fedlung.common.study import DEFAULT_METHODS
 from fedlung.server.conduct import conduct
 from fedlung.server.held_out import load_held_out
 from fedlung.server.totals import unmask
@@ -95,7 +96,7 @@ def test_stewards_train_the_simulations_model_and_each_keeps_a_copy(
 
 def test_a_recording_shows_noise_no_ids_and_no_sites_own_sums(tmp_path, tables):
     layout = LAYOUT | {"east": (15, 5), "tiny": (1, 1)}
-    methods = {"logistic": {}, "dsae": {"rounds": 2, "outer_units": 8, "inner_units": 8}}
+    methods = DEFAULT_METHODS | {"dsae": {"rounds": 2, "outer_units": 8, "inner_units": 8}}
     hospitals = Hospitals(tmp_path, cases := tables(layout), methods=methods)
     hospitals.run()
     everything = b"".join(request + reply for _, request, reply in hospitals.wire)
@@ -107,13 +108,13 @@ def test_a_recording_shows_noise_no_ids_and_no_sites_own_sums(tmp_path, tables):
         sent = b"".join(a.tobytes() for who, _, r in summed if who == name for a in unpack(r)[2:])
         assert chisquare(np.bincount(np.frombuffer(sent, np.uint8))).pvalue > 1e-9
 
-    compared = 0
-    for start in range(0, 12 * len(layout), len(layout)):
+    compared, gradients = 0, ("logistic.gradient", "linear.squared_hinge", "dsae.gradient")
+    for start in range(0, 13 * len(layout), len(layout)):
         replies, batch = summed[start : start + len(layout)], unpack(summed[start][1])
         totals = unmask(
             [(name, unpack(reply)) for name, _, reply in replies], len(batch["requests"])
         )
-        for step in ("standardisation.class_sums", "logistic.gradient", "dsae.gradient"):
+        for step in ("standardisation.class_sums", *gradients):
             chosen = [at for at, request in enumerate(batch["requests"]) if request[0] == step]
             if not chosen:
                 continue
@@ -160,6 +161,14 @@ def test_a_run_cannot_carry_on_with_other_cases(hospitals, tmp_path):
         hospitals.run(stop_at=30, journal=tmp_path / "journal")
     hospitals.edit("north", lambda table: table[6:])
     with pytest.raises(FedlungError, match="cases have changed since this run began"):
+        hospitals.run(journal=tmp_path / "journal")
+
+
+def test_a_run_is_not_resumed_by_another_version(hospitals, tmp_path, monkeypatch):
+    with pytest.raises(Stopped):
+        hospitals.run(stop_at=30, journal=tmp_path / "journal")
+    monkeypatch.setattr("fedlung.server.journal.__version__", "9.0")
+    with pytest.raises(FedlungError, match="was begun by fedlung 0"):
         hospitals.run(journal=tmp_path / "journal")
 
 
