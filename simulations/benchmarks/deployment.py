@@ -75,9 +75,11 @@ def whole_study(wide_area: bool = False, method: str | None = None) -> None:
 
 
 @app.command()
-def masks(wide_area: bool = False, in_process: bool = False, rounds: int = 150) -> None:
-    """What masking adds to a round with nine sites and 2 MB of weights."""
-    keys = {"methods": {"dsae": {"rounds": rounds}}, "secure_aggregation": True}
+def masks(
+    wide_area: bool = False, in_process: bool = False, rounds: int = 150, default: bool = False
+) -> None:
+    """What masking adds to a round at nine sites: of 2 MB of weights, or of the default methods."""
+    keys = {"methods": {} if default else {"dsae": {"rounds": rounds}}, "secure_aggregation": True}
     with _study(9, TWO_MEGABYTES, **keys) as (study, folder):
         if in_process:
             with taking_turns(), local_grid(study, load(study)) as grid:
@@ -133,7 +135,7 @@ def _deployed_rounds(made: Provisioned, parties: Parties) -> dict[int, float]:
 
 
 def _rounds(study: Study, dispatcher: Dispatcher, journal: Path | None = None) -> dict[int, float]:
-    """One DSAE fit: by each round's number, the seconds since the end of the one before."""
+    """One fit of each candidate: by each round's number, the seconds since the end of the one before."""
     sites, ends = Rounds(study, dispatcher, journal), []
     everyone = drive(enrol(study, sites.sites(), Scope(CLASSES), TWO_MEGABYTES), sites).federation
     sites.keep()
@@ -145,7 +147,7 @@ def _rounds(study: Study, dispatcher: Dispatcher, journal: Path | None = None) -
 
 def _summary(name: str, seconds: list[float]) -> str:
     spread = f"{min(seconds):.3f} to {max(seconds):.3f}, n = {len(seconds)}"
-    return f"{name:24} {median(seconds):7.3f} s a round ({spread})"
+    return f"{name:30} {median(seconds):7.3f} s a round ({spread})"
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from ...client.deployment.worker import site_start
 from ...client.sealing import Seal
 from ...common.privacy.fixed_point import LONG_PLACES, SHORT_FRACTION_BITS, encode
 
-KINDS = "masked", "64-bit words, no masks", "32-bit floats, no masks"
+KINDS = "masked", "64-bit words, no masks", "32-bit floats if any, no masks"
+TRAINING = ".gradient", ".squared_hinge", ".slopes"  # the steps that open a training round
 
 
 def taking_turns() -> AbstractContextManager[Callable[..., list[Any]]]:
@@ -23,13 +24,13 @@ def taking_turns() -> AbstractContextManager[Callable[..., list[Any]]]:
 
     def sealed(seal: Seal, shares: list[tuple], batch: dict[str, Any], nonce: bytes) -> list[Any]:
         turn = batch["round"] % len(KINDS)
-        if not turn or batch["requests"][0][0] != "dsae.gradient":
+        if not turn or not batch["requests"][0][0].endswith(TRAINING):
             return masked(seal, shares, batch, nonce)
         arrays = [array for share in shares for array in share]
-        slots = [("short", array.dtype.str, array.shape) for array in arrays]
-        if turn == 1:
-            short = encode(arrays, [True] * len(arrays), len(batch["run"]["keys"]))[1].short
+        if turn == 1 or any(array.dtype != np.float32 for array in arrays):
+            slots, (short, _) = encode(arrays, [True] * len(arrays), len(batch["run"]["keys"]))
         else:  # scaled, so that the server reads them as it does the words
+            slots = [("short", array.dtype.str, array.shape) for array in arrays]
             short = np.concatenate([array.ravel() for array in arrays], dtype=np.float32)
             short *= 2.0**SHORT_FRACTION_BITS
         return [list(map(len, shares)), slots, short, np.empty((len(LONG_PLACES), 0), np.int32)]
