@@ -135,7 +135,7 @@ def _deployed_rounds(made: Provisioned, parties: Parties) -> dict[int, float]:
 
 
 def _rounds(study: Study, dispatcher: Dispatcher, journal: Path | None = None) -> dict[int, float]:
-    """One fit of each candidate: by each round's number, the seconds since the end of the one before."""
+    """One fit of each candidate: by each round's number, the seconds that it took."""
     sites, ends = Rounds(study, dispatcher, journal), []
     everyone = drive(enrol(study, sites.sites(), Scope(CLASSES), TWO_MEGABYTES), sites).federation
     sites.keep()
