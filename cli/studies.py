@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, echo
 
+from .scans import Id
+
 if TYPE_CHECKING:
     from ..server.run_folder import Run
 
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the report and the model.")]
 Source = Annotated[Path, Argument(metavar="STUDY.toml|CASES.csv")]
-Id = Annotated[str | None, Option(metavar="COLUMN", help="The column of case ids.")]
 Label = Annotated[str | None, Option(metavar="COLUMN", help="The column of labels.")]
 Sites = Annotated[
     str | None,

@@ -16,7 +16,7 @@ from .errors import FedlungError
 from .extraction import Extraction
 from .inclusion import Rule
 from .labels import MOST_CLASSES, label_key
-from .methods.catalogue import BUILT_IN, method_named, method_names
+from .methods.catalogue import BUILT_IN, code_source, method_named, method_names
 from .methods.ensemble import Ensemble
 from .settings import Settings, read_toml, unknown_name
 from .standardisation import Form
@@ -191,7 +191,7 @@ class Study(Settings):
 
     def code_sources(self) -> set[str]:
         """The methods on whose codes others run."""
-        return {getattr(c.settings, "on", "features") for c in self.candidates()} - {"features"}
+        return {source for each in self.candidates() if (source := code_source(each.settings))}
 
     def as_toml(self) -> str:
         """The study with every default written out."""

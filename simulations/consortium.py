@@ -43,13 +43,14 @@ def load(study: Study) -> Consortium:
     cohorts = measure_all(training + held_out_lists(study))
     cohorts, apart = cohorts[: len(training)], cohorts[len(training) :]
     held_out = HeldOut(study, *apart, public=load_public(study))
-    sites = list(_sites(cohorts, study).values())
-    trainers = [site for site in sites if study.role_of(site.name) == "trains"]
-    for validator in (site for site in sites if site not in trainers):
+    sites = _sites(cohorts, study)
+    trainers = [site for site in sites.values() if study.role_of(site.name) == "trains"]
+    for validator in (site for site in sites.values() if site not in trainers):
         _refuse_overlap(study, trainers, HeldOut(study, validator.cohort))
-    if study.private:
-        _refuse_overlap(study, trainers, held_out)
-        _refuse_private_leaks(study, merged([site.cohort for site in sites]), held_out.public)
+    if not study.private:
+        return Consortium(sites, held_out)
+    _refuse_overlap(study, trainers, held_out)
+    _refuse_private_leaks(study, merged([site.cohort for site in sites.values()]), held_out.public)
     return gather(study, cohorts, held_out)
 
 

@@ -49,7 +49,7 @@ FEW_FEATURES = True
 
 
 async def fit(federation: Federation, settings: Boosting) -> dict[str, Array]:
-    width, least, say = federation.width, settings.smallest_leaf, federation.class_weights
+    width, say = federation.width, federation.class_weights
     _, columns = linear.shape_of(width, len(say))
 
     def newton_step(sums: Array) -> Array:
@@ -62,8 +62,7 @@ async def fit(federation: Federation, settings: Boosting) -> dict[str, Array]:
         stride=stride_for(width, STRIDE),
         quantities=3,
         worth=lambda sums: -sums[..., 1] * UNIT * newton_step(sums),
-        allowed=lambda sums: sums[..., 0] >= least,
-        divisible=lambda sums: sums[:, 0] >= 2 * least,
+        smallest_leaf=settings.smallest_leaf,
         random=np.random.default_rng(federation.seed),
     )
     grown = Trees(np.zeros(0, np.int32), np.zeros(0), np.zeros(0, np.int32), np.zeros(0))

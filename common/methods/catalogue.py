@@ -81,11 +81,17 @@ def installed() -> Mapping[str, str]:
     return {each.name: each.module for each in points if each.name not in BUILT_IN}
 
 
+def code_source(settings: Settings) -> str | None:
+    """The method on whose codes these settings run, if not on the features."""
+    source = getattr(settings, "on", "features")
+    return None if source == "features" else source
+
+
 def methods_behind(name: str, settings: Settings) -> set[str]:
     """The method, and all others whose steps it runs at these settings."""
     found = {name, *getattr(module_of(name), "uses", lambda _: ())(settings)}
     if getattr(settings, "training", "gradients") != "gradients":
         found.add("averaging")
-    if (source := getattr(settings, "on", "features")) != "features":
+    if source := code_source(settings):
         found |= methods_behind(source, method_named(source).SETTINGS())
     return found

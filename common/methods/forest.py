@@ -38,7 +38,7 @@ FEW_FEATURES = True
 
 
 async def fit(federation: Federation, settings: Forest) -> dict[str, Array]:
-    say, least = federation.class_weights, settings.smallest_leaf
+    say = federation.class_weights
 
     def purity(sums: Array) -> Array:
         """A leaf's weight, less its Gini impurity."""
@@ -52,8 +52,8 @@ async def fit(federation: Federation, settings: Forest) -> dict[str, Array]:
         stride=stride_for(federation.width, STRIDE),
         quantities=1 + len(say),
         worth=purity,
-        allowed=lambda sums: sums[..., 0] >= least,
-        divisible=lambda sums: (sums[:, 0] >= 2 * least) & ((sums[:, 1:] > 0).sum(1) > 1),
+        smallest_leaf=settings.smallest_leaf,
+        mixed=lambda sums: (sums[:, 1:] > 0).sum(1) > 1,
         random=np.random.default_rng(federation.seed),
     )
     trees, _ = await grower.grow(

@@ -114,9 +114,9 @@ class Grower:
     stride: int
     quantities: int
     worth: Callable[[Array], Array]  # of a leaf with these sums; a split must add to it
-    allowed: Callable[[Array], Array]  # whether a leaf may have these sums
-    divisible: Callable[[Array], Array]  # whether a node with these sums is worth trying
+    smallest_leaf: int  # cases
     random: np.random.Generator
+    mixed: Callable[[Array], Array | bool] = lambda sums: True  # whether a split could gain at all
 
     async def grow(
         self, count: int, summed: Callable[[Level], Awaitable[Histograms]]
@@ -132,7 +132,9 @@ class Grower:
                 trees, gained = self._split(level, sums)
                 gains = np.pad(gains, (0, len(trees.left) - len(gains)))
                 gains[level.nodes] = gained
-            nodes = (first + np.flatnonzero(self.divisible(trees.value[first:]))).tolist()
+            children = trees.value[first:]
+            divisible = (children[:, 0] >= 2 * self.smallest_leaf) & self.mixed(children)
+            nodes = (first + np.flatnonzero(divisible)).tolist()
         return trees, gains
 
     def _level(self, trees: Trees, nodes: Array) -> Level:
@@ -149,7 +151,7 @@ class Grower:
         whole, left = running[:, :, -1:], running[:, :, :-1]
         right = whole - left
         gain = self.worth(left) + self.worth(right) - self.worth(whole)
-        gain = np.where(self.allowed(left) & self.allowed(right), gain, 0)
+        gain = np.where(np.minimum(left[..., 0], right[..., 0]) >= self.smallest_leaf, gain, 0)
         feature, place = np.unravel_index(gain.reshape(len(rows), -1).argmax(1), gain.shape[1:])
         gained = gain[rows, feature, place]
         trees.value[nodes] = whole[:, 0, 0]

@@ -5,7 +5,6 @@ radMLBench's, with the columns ID and Target, or any case list with id and label
 """
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,8 +14,7 @@ from joblib import Memory
 
 from ...common.cases import Array
 from ...common.progress import progress
-from ...common.study import Study
-from ..repeats import Split, mean_of, outer_folds, training_cases
+from ..repeats import mean_of, outer_folds, training_cases
 from .contenders import CONTENDERS, score, study_of
 
 FOLDS = 5
@@ -52,10 +50,9 @@ def fold_scores(
     table: Path, sites: str, name: str, seed: int, advance: Callable[[], None]
 ) -> list[float]:
     study = study_of(table, sites, seed)
-    judge: Callable[[Study, Split], float] = partial(score, CONTENDERS[name], sites == "listed")
     scores = []
     for split in outer_folds(training_cases(study), FOLDS, seed):
-        scores.append(judge(study, split))
+        scores.append(score(CONTENDERS[name], sites == "listed", study, split))
         advance()
     return scores
 
